@@ -1,0 +1,21 @@
+"""The speed cases. Both sides get the same networks, batch sizes and numbers of updates."""
+
+from typing import NamedTuple
+
+
+class Case(NamedTuple):
+    agent: str
+    env: str
+    envs: int
+    rollout_steps: int
+    batch_size: int
+    width: int  # of two hidden layers
+    untimed_steps: int  # these cover start-up, compilation and warm-up
+    timed_steps: int
+    epochs: int = 0
+
+
+CASES = {
+    "ppo-cartpole": Case("ppo", "CartPole-v1", 16, 128, 512, 64, 8192, 81_920, epochs=4),
+    "ppo-cheetah": Case("ppo", "HalfCheetah-v5", 16, 128, 64, 64, 4096, 20_480, epochs=10),
+}

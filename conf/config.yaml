@@ -1,0 +1,38 @@
+# Sizes and periods are global, for the whole job. Periods count environment steps, and 0 turns one off.
+defaults:
+  - _self_
+  - agent: ppo
+  - optional env: Pendulum-v1
+  - optional tuned: ${agent}/${env}
+
+seed: 0
+total_steps: 1_000_000
+schedule_steps: null  # the span of all schedules; null is the run's first total_steps
+scale_with_ranks: false  # true reads env.count, batch sizes and buffer sizes as per rank
+run_dir: null  # null is runs/<env>/<agent>/<time>-<short id>
+threads: null  # per rank; null is the rank's share of its node's cores
+checksum_every: 100_000  # how often the ranks compare their copies of the shared state
+
+agent:
+  name: ${hydra:runtime.choices.agent}
+
+env:
+  id: ${hydra:runtime.choices.env}
+  count: 8  # environments in the whole job
+  backend: sync
+  kwargs: {}  # for gymnasium.make; add one with +env.kwargs.NAME=VALUE
+  wrappers: []  # each is {_target_: a Gymnasium wrapper class, and its arguments}
+
+log:
+  every: 10_000
+  formats: [stdout, csv, tensorboard]  # also: json
+
+eval:
+  every: 50_000  # a finished run is evaluated in any case
+  episodes: 20  # 0 turns evaluation and videos off
+  max_steps: 10_000  # where episodes are cut in an environment that has no time limit
+
+video:
+  enabled: true  # films the last evaluation
+  every: 0  # and earlier ones
+  episodes: 1  # in each video

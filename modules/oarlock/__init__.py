@@ -1,0 +1,6 @@
+"""Reinforcement learning on any number of MPI ranks, as one experiment."""
+
+from oarlock.core.errors import OarlockError
+from oarlock.entry.api import Run, load_policy, train
+
+__all__ = ["OarlockError", "Run", "load_policy", "train"]

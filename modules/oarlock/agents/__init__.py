@@ -1,0 +1,1 @@
+"""The algorithms, and the worker that collects their experience."""

@@ -1,0 +1,41 @@
+"""What an algorithm is given, and what it must give back."""
+
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+from oarlock.core import seeds
+from oarlock.core.errors import OarlockError
+from oarlock.core.protocols import Agent, Communicator
+from oarlock.core.slots import Slots
+from oarlock.core.types import Array
+from oarlock.envs.task import Task
+
+
+@dataclass(frozen=True)
+class Context:
+    comm: Communicator
+    slots: Slots
+    task: Task
+    seed: int
+    node_slots: int  # held by all ranks on this rank's node
+    node_memory: int  # bytes that they may use between them
+
+    def require_memory(self, bytes_per_slot: int, what: str, keys: str) -> None:
+        needed = bytes_per_slot * self.node_slots
+        if needed > self.node_memory:
+            raise OarlockError(
+                f"{what} would take {needed / 2**30:,.1f} GiB on one node, where {self.node_memory / 2**30:,.1f} GiB "
+                f"are free. Lower {keys}, or use more nodes."
+            )
+
+    def initial_key(self) -> Array:
+        """The key for fresh weights."""
+        return seeds.as_keys(seeds.key_data(self.seed, "weights", 0)[0])
+
+
+@runtime_checkable
+class Algorithm(Protocol):
+    """The dataclass that `agent._target_` names, holding the `agent.*` settings."""
+
+    def learner(self, context: Context) -> Agent:
+        """This rank's agent. It may refuse the task, and makes no collective call."""

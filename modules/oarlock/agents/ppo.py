@@ -1,0 +1,251 @@
+"""Proximal policy optimization (Schulman et al. 2017)."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from oarlock.agents.context import Context
+from oarlock.core import seeds
+from oarlock.core.progress import Progress
+from oarlock.core.settings import Count, NonNegative, Positive, Share
+from oarlock.core.types import Array, Metrics, Observation, Rollout, State, Tree
+from oarlock.maths import losses, normalizers
+from oarlock.maths.returns import gae
+from oarlock.networks.heads import Actor, Value
+from oarlock.networks.optimizer import Adam, Schedule, mean_gradients, scheduled, sum_over_ranks
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PPO:
+    rollout_steps: Count
+    minibatch_size: Count
+    epochs: Count
+    gamma: Share
+    gae_lambda: Share
+    clip: Positive
+    value_clip: Positive | None
+    value_weight: NonNegative
+    entropy_weight: NonNegative
+    target_kl: Positive | None
+    normalize_advantages: bool
+    recompute_advantages: bool
+    scale_rewards: bool
+    initial_std: Positive
+    normalize_observations: bool
+    observation_clip: Positive
+    learning_rate: NonNegative
+    schedule: Schedule
+    max_grad_norm: Positive | None
+    weight_decay: NonNegative
+    adam_epsilon: Positive
+    network: nn.Module
+
+    def learner(self, context: Context) -> "PPOLearner":
+        return PPOLearner(self, context)
+
+
+@dataclass(frozen=True)
+class PPOPolicy:
+    actor: Actor
+    observation_clip: float
+
+    def initial_carry(self, n: int) -> Tree:
+        return ()
+
+    def act(
+        self, params: Tree, carry: Tree, obs: Observation, first: Array, keys: Array, greedy: bool
+    ) -> tuple[Array, Tree, dict[str, Array]]:
+        obs = normalizers.normalize(params["normalizer"], obs, self.observation_clip)
+        distribution: Tree = self.actor.apply(params["actor"], obs)
+        return distribution.mode() if greedy else distribution.sample(keys), carry, {}
+
+
+class Samples(NamedTuple):
+    obs: Observation
+    action: Array
+    log_prob: Array
+    value: Array
+
+
+class PPOLearner:
+    def __init__(self, settings: PPO, context: Context) -> None:
+        self.settings, self.context = settings, context
+        self.steps_per_turn = settings.rollout_steps
+        self.grad_steps = 0
+        self.info_fields: Mapping[str, tuple[int, ...]] = {}
+
+        example, slots = context.task.observations.zeros(1), context.slots
+        batch_size = settings.rollout_steps * slots.count
+        row_bytes = 4 * sum(x.nbytes for x in example.values()) + 32 * settings.epochs
+        context.require_memory(row_bytes * settings.rollout_steps, "A turn's data", "agent.rollout_steps or env.count")
+        minibatch_size = nearest_divisor(batch_size, settings.minibatch_size)
+        if minibatch_size != settings.minibatch_size:
+            log.info(
+                f"agent.minibatch_size is adjusted from {settings.minibatch_size} to {minibatch_size}, "
+                f"which divides a turn's {batch_size} steps."
+            )
+        self._rows = slots.deal(0, batch_size // minibatch_size, minibatch_size)
+
+        actor = Actor(settings.network.clone(), context.task.actions.shape, settings.initial_std)
+        self.policy = PPOPolicy(actor, settings.observation_clip)
+        self._critic = Value(settings.network.clone())
+        self._adam = Adam(settings.adam_epsilon, settings.max_grad_norm, settings.weight_decay)
+        self._params, self._adam_state = jax.jit(self._initialize)(context.initial_key(), example)
+        self._moments = normalizers.observation_moments(example) if settings.normalize_observations else {}
+        self._scaler = normalizers.ReturnScaler(context.comm, len(slots), settings.gamma)
+        self._compiled_update = jax.jit(self._update)
+
+    def policy_params(self, progress: Progress) -> Tree:
+        return {"actor": self._params["actor"], "normalizer": self._moments}
+
+    def learn(self, rollout: Rollout, progress: Progress) -> Metrics:
+        if self.settings.scale_rewards:
+            rollout = rollout._replace(reward=self._scaler(rollout))
+        rate = scheduled(self.settings.learning_rate, self.settings.schedule, progress.fraction)
+        self._params, self._adam_state, outcome = self._compiled_update(
+            self._params, self._adam_state, self._moments, rollout, self._shuffle(progress.turns), rate
+        )
+        statistics, epoch_ran, explained_variance = jax.device_get(outcome)
+        self.grad_steps += int(epoch_ran.sum()) * len(self._rows.valid)
+        # Only now, so that the update saw the observations just as the acting policy did.
+        self._moments = normalizers.observe(self.context.comm, self._moments, rollout)
+        per_step = {name: values[epoch_ran].ravel() for name, values in statistics.items()}
+        return per_step | {"explained_variance": explained_variance, "learning_rate": rate}
+
+    def _initialize(self, key: Array, example: Observation) -> tuple[Tree, Tree]:
+        actor_key, critic_key = jax.random.split(key)
+        params = {"actor": self.policy.actor.init(actor_key, example), "critic": self._critic.init(critic_key, example)}
+        return params, self._adam.init(params)
+
+    def _shuffle(self, turn: int) -> np.ndarray:
+        """Indices into the flattened rollout, [epoch, minibatch, row]. Each slot shuffles its own steps."""
+        slots, steps = self.context.slots, self.steps_per_turn
+        counter = turn * self.settings.epochs + np.arange(self.settings.epochs)[:, None, None]
+        order = seeds.bits(self.context.seed, "shuffle", counter, slots.ids[:, None], np.arange(steps)).argsort()
+        time = order[:, self._rows.column, self._rows.number // slots.count]
+        return (time * len(slots) + self._rows.column).astype(np.int32)
+
+    def _loss(self, params: Tree, old: Samples, advantage: Array, target: Array) -> tuple[Array, dict[str, Array]]:
+        settings = self.settings
+        distribution: Tree = self.policy.actor.apply(params["actor"], old.obs)
+        value = self._critic.apply(params["critic"], old.obs)
+        log_ratio = distribution.log_prob(old.action) - old.log_prob
+        ratio = jnp.exp(log_ratio)
+
+        policy_loss = losses.clipped_surrogate(ratio, advantage, settings.clip)
+        value_loss = losses.clipped_value_error(value, old.value, target, settings.value_clip)
+        entropy = distribution.entropy()
+        return policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy, {
+            "policy_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy": entropy,
+            "kl": losses.kl_estimate(log_ratio),
+            "clip_fraction": jnp.abs(ratio - 1) > settings.clip,
+        }
+
+    def _targets(self, critic: Tree, rollout: Rollout, rows: Array) -> tuple[Array, Array, Array]:
+        """Advantages and value targets for `rows` [..., row], and the variance that the critic explains."""
+        settings = self.settings
+        value: Array = self._critic.apply(critic, rollout.obs)
+        next_value = self._critic.apply(critic, rollout.next_obs)
+        ended = rollout.terminated, rollout.truncated
+        advantage = gae(rollout.reward, value, next_value, *ended, settings.gamma, settings.gae_lambda).ravel()
+        target, valid = advantage + value.ravel(), rollout.valid.ravel()
+
+        sums = _sums(advantage[rows], valid[rows] & self._rows.valid), _sums(advantage, valid), _sums(target, valid)
+        minibatch, errors, targets = (_Moments.of(s) for s in sum_over_ranks(self.context.comm, sums))
+        advantage = advantage[rows]
+        if settings.normalize_advantages:
+            standardized = (advantage - minibatch.mean) / (jnp.sqrt(minibatch.variance) + 1e-8)
+            advantage = jnp.where(minibatch.count > 1, standardized, advantage)
+        return advantage, target[rows], 1 - errors.variance / targets.variance
+
+    def _update(self, params: Tree, adam: Tree, moments: Tree, rollout: Rollout, rows: Array, rate: Array) -> Tree:
+        """All of a turn's epochs and minibatches."""
+        settings = self.settings
+        rollout = rollout._replace(
+            obs=normalizers.normalize(moments, rollout.obs, settings.observation_clip),
+            next_obs=normalizers.normalize(moments, rollout.next_obs, settings.observation_clip),
+        )
+        obs, action, valid = jax.tree.map(
+            lambda x: jax.lax.collapse(x, 0, 2), (rollout.obs, rollout.action, rollout.valid)
+        )
+        acted: Tree = self.policy.actor.apply(params["actor"], obs)
+        samples = Samples(obs, action, acted.log_prob(action), self._critic.apply(params["critic"], obs))
+        advantages, targets, explained_variance = self._targets(params["critic"], rollout, rows)
+
+        def minibatch(state: Tree, batch: Tree) -> tuple[Tree, Metrics]:
+            rows, valid, advantage, target = batch
+            old = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), samples)
+            gradients, statistics = mean_gradients(
+                self.context.comm, lambda p: self._loss(p["all"], old, advantage, target), {"all": state[0]}, valid
+            )
+            params, adam, norm = self._adam.step(*state, gradients["all"], rate)
+            return (params, adam), statistics | {"grad_norm": norm}
+
+        def epoch(state: Tree, rows: Array, advantage: Array, target: Array) -> tuple[Tree, Metrics]:
+            if settings.recompute_advantages:
+                advantage, target, _ = self._targets(state[0]["critic"], rollout, rows)
+            return jax.lax.scan(minibatch, state, (rows, valid[rows] & self._rows.valid, advantage, target))
+
+        def epoch_unless_stopped(carry: Tree, batch: Tree) -> tuple[Tree, Tree]:
+            state, go_on = carry
+            if settings.target_kl is None:
+                state, statistics = epoch(state, *batch)
+                return (state, go_on), (statistics, go_on)
+            nothing = jax.tree.map(jnp.zeros_like, jax.eval_shape(epoch, state, *batch)[1])
+            state, statistics = jax.lax.cond(go_on, lambda: epoch(state, *batch), lambda: (state, nothing))
+            # The KL came through the allreduce, so all ranks stop together.
+            return (state, go_on & (statistics["kl"].mean() <= settings.target_kl)), (statistics, go_on)
+
+        # The barrier puts the collective in `_targets` before those in the epochs, even if they ignore its result.
+        start, explained_variance = jax.lax.optimization_barrier(((params, adam), explained_variance))
+        ((params, adam), _), outcome = jax.lax.scan(epoch_unless_stopped, (start, True), (rows, advantages, targets))
+        return params, adam, (*outcome, explained_variance)
+
+    def weights(self) -> dict[str, Tree]:
+        return self._params | {"normalizer": self._moments, "reward_scale": self._scaler.moments}
+
+    def load_weights(self, weights: dict[str, Tree]) -> None:
+        weights = self.weights() | weights
+        self._params = jax.device_put({name: weights[name] for name in self._params})
+        self._moments, self._scaler.moments = weights["normalizer"], weights["reward_scale"]
+
+    def state(self) -> State:
+        shared = {"weights": self.weights(), "adam": self._adam_state, "grad_steps": self.grad_steps}
+        return State(shared, [{"return": value} for value in self._scaler.running.tolist()])
+
+    def restore(self, state: State) -> None:
+        self.load_weights(state.shared["weights"])
+        self._adam_state, self.grad_steps = jax.device_put(state.shared["adam"]), state.shared["grad_steps"]
+        self._scaler.running = np.array([slot["return"] for slot in state.slots])
+
+
+def nearest_divisor(number: int, wanted: int) -> int:
+    small = [d for d in range(1, math.isqrt(number) + 1) if number % d == 0]
+    return min(small + [number // d for d in small], key=lambda d: abs(math.log(d / wanted)))
+
+
+def _sums(x: Array, valid: Array) -> Array:
+    x = jnp.where(valid, x, 0.0)
+    return jnp.stack([valid, x, jnp.square(x)], dtype=jnp.float32).sum(axis=-1, keepdims=True)
+
+
+class _Moments(NamedTuple):
+    count: Array
+    mean: Array
+    variance: Array
+
+    @classmethod
+    def of(cls, sums: Array) -> "_Moments":
+        mean, square = sums[1:] / jnp.maximum(sums[0], 1.0)
+        return cls(sums[0], mean, jnp.maximum(square - jnp.square(mean), 0.0))

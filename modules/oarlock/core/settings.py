@@ -1,0 +1,94 @@
+"""Typed dataclasses from plain config values, and back.
+
+Values live in YAML alone. A dataclass field's annotation says what is valid, and a mapping's `_target_` names the
+dataclass that receives it. Only dataclasses can be named, so a model file cannot call an arbitrary function.
+"""
+
+import dataclasses
+import pkgutil
+import typing
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from oarlock.core.errors import OarlockError, suggest
+
+T = TypeVar("T")
+
+Count = Annotated[int, Field(ge=1)]
+Whole = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+TARGET = "_target_"
+_FLAX_FIELDS = ("parent", "name")
+
+
+def locate(name: str, key: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError, TypeError) as error:
+        raise OarlockError(f"{key}={name} cannot be imported: {error}.") from error
+
+
+def build(values: Mapping[str, Any], key: str, kind: type[T] | None = None) -> T:
+    """The dataclass that `values` describes. `key` is their place in the config, for messages."""
+    prefix = f"{key}." if key else ""
+    target: Any = locate(values[TARGET], prefix + TARGET) if TARGET in values else kind
+    if not (isinstance(target, type) and dataclasses.is_dataclass(target)):
+        raise OarlockError(f"{prefix}{TARGET} must name a dataclass, not {values.get(TARGET)}.")
+    fields = _fields(target)
+    for name in values.keys() - fields.keys() - {TARGET}:
+        raise OarlockError(f"Unknown key {prefix}{name}. {suggest(prefix + name, [prefix + f for f in fields])}")
+    hints = _hints(target)
+    arguments = {name: _convert(values[name], hints[name], prefix + name) for name in fields if name in values}
+    for name in fields.keys() - arguments.keys():
+        if fields[name].default is dataclasses.MISSING and fields[name].default_factory is dataclasses.MISSING:
+            raise OarlockError(f"{prefix}{name} is missing.")
+    return typing.cast(T, target(**arguments))
+
+
+def describe(value: Any, named: bool = True) -> Any:
+    """JSON values from which `build` makes `value` again. Without `named`, the caller must know the type."""
+    if dataclasses.is_dataclass(value):
+        kind, hints = type(value), _hints(type(value))
+        target = {TARGET: f"{kind.__module__}.{kind.__qualname__}"} if named else {}
+        parts = {name: getattr(value, name) for name in _fields(kind)}
+        return target | {name: describe(part, type(part) is not hints[name]) for name, part in parts.items()}
+    if isinstance(value, tuple | list):
+        return [describe(item) for item in value]
+    return value
+
+
+def _is_flax(kind: Any) -> bool:
+    return hasattr(kind, "init_with_output")
+
+
+def _fields(kind: Any) -> dict[str, dataclasses.Field]:
+    hidden = _FLAX_FIELDS if _is_flax(kind) else ()
+    return {field.name: field for field in dataclasses.fields(kind) if field.init and field.name not in hidden}
+
+
+def _hints(kind: type) -> dict[str, Any]:
+    """The fields' annotations alone: those of Flax's base class cannot be evaluated."""
+    annotations = {name: field.type for name, field in _fields(kind).items()}
+    holder = type("Fields", (), {"__annotations__": annotations, "__module__": kind.__module__})
+    return typing.get_type_hints(holder, include_extras=True)
+
+
+def _convert(value: Any, hint: Any, key: str) -> Any:
+    options = (hint, *typing.get_args(hint))
+    section = next((option for option in options if dataclasses.is_dataclass(option) or _is_flax(option)), None)
+    if section is not None or hint is Any:
+        if isinstance(value, Mapping) and (section is not None or TARGET in value):
+            return build(value, key, typing.cast(Any, section))
+        if hint is Any or (value is None and type(None) in options):
+            return value
+        raise OarlockError(f"{key}={value} is not valid: {key} is a group of settings, each set as {key}.NAME=VALUE.")
+    try:
+        return TypeAdapter(hint, config={"coerce_numbers_to_str": True}).validate_python(value)
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].replace("Input", "it").replace("valid tuple", "list, such as [a,b]")
+        raise OarlockError(f"{key}={value} is not valid: {reason}.") from None

@@ -1,0 +1,52 @@
+"""Which environments a rank holds, and which rows of a minibatch are theirs."""
+
+import math
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Rows(NamedTuple):
+    """A rank's rows of some minibatches. All shapes [updates, width]."""
+
+    number: np.ndarray  # u * batch_size + j, for row j of update u: the same on any number of ranks
+    column: np.ndarray  # the position of the row's slot among this rank's slots
+    valid: np.ndarray  # False for padding
+
+
+@dataclass(frozen=True)
+class Slots:
+    """The job's `count` environment slots, dealt round-robin to `ranks` ranks, as seen from `rank`."""
+
+    count: int
+    rank: int = 0
+    ranks: int = 1
+
+    @cached_property
+    def ids(self) -> np.ndarray:
+        return np.arange(self.rank, self.count, self.ranks)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def deal(self, first_update: int, updates: int, batch_size: int) -> Rows:
+        """Row j of update u belongs to slot (u * batch_size + j) mod count. The width is the same for all updates."""
+        start = (first_update + np.arange(updates))[:, None] * batch_size
+        j = _positions(self, start, batch_size)[:, : _width(self, batch_size)]
+        valid = j < batch_size
+        number = start + np.where(valid, j, 0)
+        return Rows(number, np.where(valid, number % self.count // self.ranks, 0), valid)
+
+
+def _positions(slots: Slots, start: np.ndarray, batch_size: int) -> np.ndarray:
+    """Where this rank's slots come up, in rising order, in minibatches that begin at rows `start` [n, 1]."""
+    laps = np.arange(0, batch_size, slots.count)
+    return np.sort((((slots.ids - start) % slots.count)[..., None] + laps).reshape(len(start), -1))
+
+
+@cache
+def _width(slots: Slots, batch_size: int) -> int:
+    starts = np.arange(0, slots.count, math.gcd(batch_size, slots.count))[:, None]
+    return int((_positions(slots, starts, batch_size) < batch_size).sum(axis=1).max())

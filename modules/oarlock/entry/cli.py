@@ -1,0 +1,40 @@
+"""The oarlock command, and train.py."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from oarlock.core.errors import OarlockError
+
+_TRAIN_HELP = """\
+Train an agent. Start it under mpirun for more than one rank:
+
+  mpirun -n 8 oarlock train agent=ppo env=CartPole-v1 total_steps=1e5
+"""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(prog="oarlock")
+    commands = parser.add_subparsers(dest="command", required=True)
+    train = commands.add_parser(
+        "train", help="train an agent", description=_TRAIN_HELP, formatter_class=argparse.RawTextHelpFormatter
+    )
+    train.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="changes to the config")
+    train.add_argument("--cfg", nargs="?", const="job", choices=["job"], help="print the config, and do not train")
+    # What is left over is refused as a setting, which happens once however many ranks there are.
+    options, leftover = parser.parse_known_args(arguments)
+    program = ["oarlock", "train"] if Path(sys.argv[0]).suffix != ".py" else ["python", sys.argv[0]]
+
+    from oarlock.entry.failures import whole_job
+
+    try:
+        with whole_job(report=True) as (world, messages):
+            from oarlock.entry.job import run_job, show_config
+
+            if options.cfg:
+                show_config(world, options.settings + leftover)
+            else:
+                run_job(world, messages, options.settings + leftover, program)
+    except OarlockError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,46 @@
+"""What a run was made with."""
+
+import contextlib
+import importlib.metadata
+import platform
+import subprocess
+from typing import Any
+
+_PACKAGES = (
+    "oarlock",
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "numpy",
+    "gymnasium",
+    "mujoco",
+    "gymnasium-robotics",
+    "mpi4py",
+)
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
+    for name in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return found
+
+
+def git(*arguments: str) -> bytes:
+    """Git's answer in the working directory: nothing if there is no repository, or no git."""
+    try:
+        return subprocess.run(["git", *arguments], capture_output=True, check=True, timeout=10).stdout
+    except (OSError, subprocess.SubprocessError):
+        return b""
+
+
+def provenance(command: str, hosts: list[str], mpi: str) -> dict[str, Any]:
+    return {
+        "command": command,
+        "commit": git("rev-parse", "HEAD").decode().strip() or None,
+        "versions": versions() | {"mpi": mpi},
+        "hosts": list(dict.fromkeys(hosts)),
+        "ranks": len(hosts),
+    }

@@ -1,0 +1,46 @@
+"""What conf/config.yaml may hold."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from oarlock.core.settings import Count, Whole
+from oarlock.envs.task import EnvSettings
+
+
+@dataclass(frozen=True)
+class LogSettings:
+    every: Whole
+    formats: tuple[Literal["stdout", "csv", "tensorboard", "json"], ...]
+
+
+@dataclass(frozen=True)
+class EvalSettings:
+    every: Whole
+    episodes: Annotated[Whole, Field(le=1_000_000)]
+    max_steps: Count
+
+
+@dataclass(frozen=True)
+class VideoSettings:
+    enabled: bool
+    every: Whole
+    episodes: Count
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: Whole
+    total_steps: Count
+    schedule_steps: Count | None
+    scale_with_ranks: bool
+    run_dir: Annotated[str, Field(min_length=1)] | None
+    threads: Annotated[Count, Field(le=1024)] | None
+    checksum_every: Whole
+    tuned: str
+    agent: dict[str, Any]  # checked by the dataclass that it names, once JAX may be imported
+    env: EnvSettings
+    log: LogSettings
+    eval: EvalSettings
+    video: VideoSettings

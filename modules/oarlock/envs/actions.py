@@ -1,0 +1,49 @@
+"""From a policy's actions to an environment's."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from oarlock.core.errors import OarlockError
+from oarlock.core.types import ActionShape
+
+
+class Actions:
+    """Policies give flat indices from 0, or flat numbers in which -1 and 1 stand for a dimension's bounds."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space: Any = space
+        self.bounded = True
+        if isinstance(space, spaces.Box):
+            self._low, self._high = space.low.astype(np.float64).ravel(), space.high.astype(np.float64).ravel()
+            # Gymnasium environments also spell "unbounded" as the largest float32.
+            finite = np.maximum(abs(self._low), abs(self._high)) < np.finfo(np.float32).max
+            low, high = np.where(finite, self._low, -1.0), np.where(finite, self._high, 1.0)
+            self._centre, self._radius = (high + low) / 2, (high - low) / 2
+            self._whole = not np.issubdtype(space.dtype, np.floating)
+            self.bounded = bool(finite.all())
+            self.shape = ActionShape(len(low))
+            return
+        if isinstance(space, spaces.Discrete):
+            choices, self._start = np.array([space.n]), np.array([space.start])
+        elif isinstance(space, spaces.MultiDiscrete):
+            choices, self._start = space.nvec.ravel(), space.start.ravel()
+        elif isinstance(space, spaces.MultiBinary):
+            choices, self._start = np.full(space.shape, 2).ravel(), np.array([0])
+        else:
+            raise OarlockError(
+                f"Actions of type {type(space).__name__} are not supported. Add a wrapper to env.wrappers that turns "
+                "them into a Box, Discrete, MultiDiscrete or MultiBinary space."
+            )
+        self.shape = ActionShape(len(choices), tuple(choices.tolist()))
+
+    def to_env(self, actions: np.ndarray) -> np.ndarray:
+        """From [n, size] to [n, *space.shape], within the space and of its dtype."""
+        if self.shape.choices:
+            values = actions + self._start
+        else:
+            values = np.minimum(np.maximum(self._centre + self._radius * actions, self._low), self._high)
+            if self._whole:
+                values = values.round()
+        return values.astype(self.space.dtype).reshape(len(actions), *self.space.shape)

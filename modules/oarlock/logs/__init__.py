@@ -1,0 +1,1 @@
+"""Where progress goes: terminal, tables, TensorBoard and video."""

@@ -1,0 +1,60 @@
+"""Action distributions. Actions are [batch, size]; every row has its own key, so its draw ignores the batch."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from oarlock.core.types import Array
+
+_HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+
+
+def normal(keys: Array, size: int) -> Array:
+    """Standard normal noise [batch, size] from keys [batch]."""
+    return jax.vmap(lambda key: jax.random.normal(key, (size,)))(keys)
+
+
+class Gaussian(NamedTuple):
+    mean: Array
+    log_std: Array
+
+    def sample(self, keys: Array) -> Array:
+        return self.mean + jnp.exp(self.log_std) * normal(keys, self.mean.shape[-1])
+
+    def mode(self) -> Array:
+        return self.mean
+
+    def log_prob(self, action: Array) -> Array:
+        z = (action - self.mean) * jnp.exp(-self.log_std)
+        return jnp.sum(-0.5 * jnp.square(z) - self.log_std - _HALF_LOG_2PI, axis=-1)
+
+    def entropy(self) -> Array:
+        return jnp.broadcast_to(jnp.sum(self.log_std + 0.5 + _HALF_LOG_2PI, axis=-1), self.mean.shape[:-1])
+
+
+class Categoricals(NamedTuple):
+    """Independent choices."""
+
+    log_probs: Array  # [batch, size, most choices]
+
+    @classmethod
+    def from_logits(cls, logits: Array, choices: tuple[int, ...]) -> "Categoricals":
+        """From logits [batch, len(choices) * max(choices)]; the spare ones of shorter choices are ignored."""
+        logits = logits.reshape(*logits.shape[:-1], len(choices), max(choices))
+        if min(choices) < max(choices):
+            logits = jnp.where(jnp.arange(max(choices)) < jnp.array(choices)[:, None], logits, -1e9)
+        return cls(jax.nn.log_softmax(logits))
+
+    def sample(self, keys: Array) -> Array:
+        return jax.vmap(jax.random.categorical)(keys, self.log_probs)
+
+    def mode(self) -> Array:
+        return jnp.argmax(self.log_probs, axis=-1)
+
+    def log_prob(self, action: Array) -> Array:
+        return jnp.sum(self.log_probs * jax.nn.one_hot(action, self.log_probs.shape[-1]), axis=(-2, -1))
+
+    def entropy(self) -> Array:
+        return -jnp.sum(jnp.exp(self.log_probs) * self.log_probs, axis=(-2, -1))

@@ -1,0 +1,87 @@
+"""Running statistics of all ranks' data, and scaling by them."""
+
+from collections.abc import Mapping
+
+import jax.numpy as jnp
+import numpy as np
+
+from oarlock.core.protocols import Communicator
+from oarlock.core.types import Array, Observation, Rollout, Tree
+
+Moments = dict[str, np.ndarray]  # count, mean and variance, in float64
+
+MIN_STD = 0.01  # so that a feature that has been constant so far does not blow up
+
+
+def no_moments(shape: tuple[int, ...]) -> Moments:
+    return {"count": np.zeros(()), "mean": np.zeros(shape), "variance": np.ones(shape)}
+
+
+def merge(comm: Communicator, moments: Mapping[str, Moments], data: Mapping[str, np.ndarray]) -> dict[str, Moments]:
+    """Add every rank's new rows `data[name]` to `moments[name]`, in one collective."""
+    if not moments:
+        return {}
+    # Sums around the old mean keep their precision when the mean is far from 0.
+    centred = {name: data[name] - old["mean"] for name, old in moments.items()}
+    local = [np.stack([np.full(x.shape[1:], len(x)), x.sum(0), np.square(x).sum(0)]) for x in centred.values()]
+    pooled = comm.host_sum(np.concatenate([sums.reshape(3, -1) for sums in local], axis=1))
+    ends = np.cumsum([old["mean"].size for old in moments.values()])
+
+    merged = {}
+    for (name, old), sums in zip(moments.items(), np.split(pooled, ends[:-1], axis=1), strict=True):
+        new, total, squares = sums.reshape(3, *old["mean"].shape)
+        count = old["count"] + new.flat[0]
+        if count == 0:
+            merged[name] = old
+            continue
+        shift = total / count
+        variance = np.maximum(0.0, (old["count"] * old["variance"] + squares) / count - np.square(shift))
+        merged[name] = {"count": count, "mean": old["mean"] + shift, "variance": variance}
+    return merged
+
+
+def _group(part: str) -> str:
+    """Achieved and desired goals share their statistics, so that equal goals look equal."""
+    return "goal" if part in ("achieved_goal", "desired_goal") else part
+
+
+def normalize(moments: Tree, obs: Observation, clip: float) -> Observation:
+    """Standardize the parts that have statistics, and clip them to `clip` standard deviations."""
+
+    def standardize(x: Array, of: Moments) -> Array:
+        return jnp.clip((x - of["mean"]) / jnp.sqrt(jnp.maximum(of["variance"], MIN_STD**2)), -clip, clip)
+
+    return {part: standardize(x, moments[_group(part)]) if _group(part) in moments else x for part, x in obs.items()}
+
+
+def observation_moments(example: Observation) -> dict[str, Moments]:
+    """Empty statistics for all parts but images."""
+    return {_group(part): no_moments(x.shape[1:]) for part, x in example.items() if x.dtype != np.uint8}
+
+
+def observe(
+    comm: Communicator, moments: dict[str, Moments], rollout: Rollout, raw_clip: float = np.inf
+) -> dict[str, Moments]:
+    """The statistics after one more turn of every rank's observations."""
+    data = {
+        group: np.concatenate([x[rollout.valid] for part, x in rollout.obs.items() if _group(part) == group])
+        for group in moments
+    }
+    return merge(comm, moments, {group: x.clip(-raw_clip, raw_clip) for group, x in data.items()})
+
+
+class ReturnScaler:
+    """Divides rewards by the standard deviation of the discounted return so far."""
+
+    def __init__(self, comm: Communicator, columns: int, gamma: float) -> None:
+        self._comm, self._gamma = comm, gamma
+        self.moments = no_moments(())
+        self.running = np.zeros(columns)
+
+    def __call__(self, rollout: Rollout) -> np.ndarray:
+        returns = np.empty(rollout.reward.shape)
+        for t, decay in enumerate(np.where(rollout.first, 0.0, self._gamma)):
+            self.running = returns[t] = decay * self.running + rollout.reward[t]
+        self.moments = merge(self._comm, {"return": self.moments}, {"return": returns[rollout.valid]})["return"]
+        scaled = rollout.reward / np.sqrt(self.moments["variance"] + 1e-8)
+        return scaled.clip(-10, 10).astype(np.float32)

@@ -1,0 +1,56 @@
+"""Joining the job that a launcher started."""
+
+import os
+import sys
+from typing import TYPE_CHECKING, TypeAlias
+
+from oarlock.core.errors import OarlockError
+from oarlock.ranks.solo import Solo
+
+if TYPE_CHECKING:
+    from oarlock.ranks.mpi import MpiCommunicator
+
+World: TypeAlias = "Solo | MpiCommunicator"
+
+# The job's size and this process's rank, as Open MPI, MPICH and its relatives, and srun announce them.
+_LAUNCHERS = (
+    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("PMI_SIZE", "PMI_RANK"),
+    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+)
+
+
+def launched() -> tuple[int, int]:
+    """The size and rank that the launcher announced. A batch script or an interactive shell is one process."""
+    for size, rank in _LAUNCHERS:
+        if size in os.environ and not (size.startswith("SLURM") and "SLURM_PTY_PORT" in os.environ):
+            return int(os.environ[size]), int(os.environ.get(rank, 0))
+    return 1, 0
+
+
+def join() -> World:
+    size, rank = launched()
+    if size == 1 and not {"PMIX_RANK", "PMI_RANK"} & os.environ.keys():
+        return Solo()
+    try:
+        from oarlock.ranks.mpi import MpiCommunicator
+    except (ImportError, RuntimeError) as error:
+        problem = f"mpi4py cannot load MPI: {error}\nLoad your site's MPI module, or pip install '.[mpich]'."
+    else:
+        world = MpiCommunicator()
+        if world.size >= size:
+            return world if world.size > 1 else Solo()
+        problem = (
+            f"The launcher started {size} processes, but each thinks that it is alone: the launcher and mpi4py's "
+            f"library ({world.library}) come from different MPIs. Use that library's mpirun; with srun, pass "
+            "--mpi=pmi2 for MPICH or --mpi=pmix for Open MPI."
+        )
+    if rank != 0:
+        sys.exit(0)  # a failure here would have the launcher end rank 0 before it has explained
+    raise OarlockError(problem)
+
+
+def child_environment() -> dict[str, str]:
+    """The environment for a child process, which must not take itself for a rank."""
+    launcher = ("PMI", "OMPI_", "HYDI_", "SLURM_STEP_NUM_TASKS")
+    return {name: value for name, value in os.environ.items() if not name.startswith(launcher)}

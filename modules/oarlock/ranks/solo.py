@@ -1,0 +1,31 @@
+"""A job of one process, which needs no MPI."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from oarlock.core.types import Array
+
+
+class Solo:
+    rank = 0
+    size = 1
+    seconds = 0.0
+    library = "none"
+
+    def __init__(self) -> None:
+        self.on_pulse: Callable[[], None] = lambda: None
+        self.on_abort: Callable[[], None] = lambda: None
+
+    def sum(self, flat: Array) -> Array:
+        return flat
+
+    def host_sum(self, values: Array) -> np.ndarray:
+        return np.array(values, np.float64)
+
+    def gather(self, value: Any) -> list[Any]:
+        return [value]
+
+    def pulse(self) -> None:
+        self.on_pulse()

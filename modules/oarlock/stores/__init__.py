@@ -1,0 +1,1 @@
+"""Files that outlive a job: the run folder, models and checkpoints."""

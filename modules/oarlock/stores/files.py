@@ -1,0 +1,53 @@
+"""Writing files so that a kill leaves the old content or the new."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from oarlock.core.errors import OarlockError
+
+
+def flush_to_disk(path: Path) -> None:
+    """For a file or a folder."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that becomes `path` if the block succeeds."""
+    scratch = path.with_name(f".partial-{path.name}")
+    try:
+        yield scratch
+        flush_to_disk(scratch)
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(json.dumps(value, indent=2) + "\n")
+
+
+def read_json(path: Path, newest_format: int) -> dict[str, Any]:
+    """One of our JSON files, each of which carries its format's version."""
+    try:
+        value = json.loads(path.read_bytes())
+        too_new = value["format"] > newest_format
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise DamagedError(path, error) from error
+    if too_new:
+        raise OarlockError(f"{path} has format {value['format']}, newer than this Oarlock's {newest_format}. Upgrade.")
+    return dict(value)
+
+
+class DamagedError(OarlockError):
+    def __init__(self, path: Path, reason: object) -> None:
+        super().__init__(f"{path} is damaged or unreadable: {reason}.")

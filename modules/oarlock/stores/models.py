@@ -1,0 +1,38 @@
+"""Saved models: a folder with weights.safetensors, and policy.json, which says how to use them."""
+
+from pathlib import Path
+from typing import Any
+
+from oarlock.core.errors import OarlockError
+from oarlock.core.types import Tree
+from oarlock.stores.files import read_json, write_json
+from oarlock.stores.trees import read_tree, write_tree
+
+FORMAT = 1
+CARD = "policy.json"
+WEIGHTS = "weights.safetensors"
+
+
+def save_model(folder: Path, card: dict[str, Any], weights: dict[str, Tree]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    write_tree(folder / WEIGHTS, weights)
+    write_json(folder / CARD, {"format": FORMAT, **card})
+
+
+def find_model(path: str | Path) -> Path:
+    """The model folder that a user means by a model folder, one of its files, a checkpoint or a run folder."""
+    path = Path(path).expanduser()
+    for folder in (path.parent if path.name in (CARD, WEIGHTS) else path, path / "models" / "final"):
+        if (folder / CARD).is_file():
+            return folder
+    others = sorted(str(card.parent) for card in path.glob(f"*/*/{CARD}") if not card.parent.name.startswith("."))
+    hint = f" Its run has not finished, but it has {', '.join(others)}." if others else ""
+    raise OarlockError(f"There is no model at {path}.{hint}")
+
+
+def read_card(folder: Path) -> dict[str, Any]:
+    return read_json(folder / CARD, FORMAT)
+
+
+def read_weights(folder: Path) -> dict[str, Tree]:
+    return read_tree(folder / WEIGHTS)

@@ -1,0 +1,72 @@
+"""Nested dicts and lists of arrays and JSON values, in one checksummed safetensors file."""
+
+import json
+import zlib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from oarlock.core.types import Tree
+from oarlock.stores.files import DamagedError, replacing
+
+_ARRAY = "__array__"
+
+
+def write_tree(path: Path, tree: Mapping[str, Tree]) -> None:
+    arrays: dict[str, np.ndarray] = {}
+
+    def outline(node: Tree, name: str) -> Any:
+        if isinstance(node, Mapping):
+            return {key: outline(child, f"{name}/{key}") for key, child in sorted(node.items())}
+        if isinstance(node, list | tuple):
+            return [outline(child, f"{name}/{index}") for index, child in enumerate(node)]
+        if not hasattr(node, "dtype"):
+            return node
+        # safetensors writes an array's memory as it lies, whatever the strides say.
+        array = arrays[name[1:]] = np.asarray(node, order="C")
+        return {_ARRAY: name[1:], "checksum": _checksum(array)}
+
+    text = json.dumps(outline(tree, ""))
+    with replacing(path) as scratch:
+        scratch.touch()
+        mode = scratch.stat().st_mode
+        try:
+            # One metadata entry, because safetensors orders several at random and equal trees should be equal files.
+            save_file(arrays, scratch, {"tree": f"{zlib.crc32(text.encode())} {text}"})
+        except SafetensorError as error:
+            raise OSError(str(error)) from error
+        scratch.chmod(mode)  # safetensors would hide the file from the user's group
+
+
+def read_tree(path: Path, keys: Iterable[str] | None = None) -> dict[str, Tree]:
+    """The whole tree, or only some of its top-level entries. Tuples come back as lists."""
+    try:
+        with safe_open(path, "np") as file:
+
+            def fill(node: Any) -> Tree:
+                if isinstance(node, list):
+                    return [fill(child) for child in node]
+                if not isinstance(node, dict):
+                    return node
+                if _ARRAY not in node:
+                    return {key: fill(child) for key, child in node.items()}
+                array = file.get_tensor(node[_ARRAY])
+                if _checksum(array) != node["checksum"]:
+                    raise ValueError(f"the checksum of {node[_ARRAY]} is wrong")
+                return array
+
+            checksum, text = file.metadata()["tree"].split(" ", 1)
+            if zlib.crc32(text.encode()) != int(checksum):
+                raise ValueError("the checksum of its index is wrong")
+            outline = json.loads(text)
+            return {key: fill(outline[key]) for key in (outline if keys is None else keys)}
+    except (OSError, SafetensorError, ValueError, LookupError, TypeError) as error:
+        raise DamagedError(path, error) from error
+
+
+def _checksum(array: np.ndarray) -> int:
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data, zlib.crc32(f"{array.dtype}{array.shape}".encode()))

@@ -1,0 +1,97 @@
+"""Greedy episodes on environments of their own."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+
+import gymnasium
+import jax
+import numpy as np
+
+from oarlock.agents.worker import compile_act
+from oarlock.core import seeds
+from oarlock.core.errors import OarlockError
+from oarlock.core.protocols import Communicator, Policy
+from oarlock.core.types import Episode, Tree
+from oarlock.envs.task import Task, success_of
+from oarlock.training.journal import mean_and_std
+
+log = logging.getLogger(__name__)
+
+# The low bits of a matrix product depend on its shape and on a row's place in it, and simulators amplify them.
+# So episode i is always row i mod LANES of a batch of LANES, whichever rank plays it.
+LANES = 8
+
+
+class Evaluator:
+    def __init__(self, task: Task, policy: Policy, comm: Communicator, seed: int, max_steps: int) -> None:
+        self.task = task
+        self._policy, self._comm, self._seed = policy, comm, seed
+        self._max_steps = task.time_limit or max_steps
+        self._act = compile_act(policy, greedy=True)
+        self._envs: list[gymnasium.Env] = []
+        self._warned = task.time_limit is not None
+
+    def evaluate(self, params: Tree, episodes: int) -> list[Episode]:
+        """A collective: episodes 0 to `episodes` - 1, shared out over the ranks."""
+        numbers = np.array_split(np.arange(episodes), self._comm.size)[self._comm.rank].tolist()
+        while len(self._envs) < min(LANES, len(numbers)):
+            self._envs.append(self.task.make())
+            self._comm.pulse()
+        mine = []
+        for start in range(0, len(numbers), LANES):
+            mine += self.play(params, numbers[start : start + LANES], self._envs)
+        played = [Episode(*episode) for theirs in self._comm.gather(mine) for episode in theirs]
+        if not self._warned and any(episode.length == self._max_steps for episode in played):
+            self._warned = True
+            log.warning(
+                f"This environment has no time limit: evaluation cuts episodes at eval.max_steps={self._max_steps}."
+            )
+        return played
+
+    def play(
+        self, params: Tree, numbers: Sequence[int], envs: Sequence[gymnasium.Env], watch: Callable = lambda: None
+    ) -> list[Episode]:
+        """Play up to LANES consecutive episodes side by side. `watch` is called before each step and at the end."""
+        params, obs = jax.device_put(params), self.task.observations.zeros(LANES)
+        write, carry = self.task.observations.writer(obs), self._policy.initial_carry(LANES)
+        keys = seeds.key_data(self._seed, "evaluation", np.arange(LANES))
+        running = dict(zip(numbers, envs, strict=False))
+        episodes = dict.fromkeys(numbers, Episode(0.0, 0, None))
+        for number, env in running.items():
+            write(number % LANES, env.reset(seed=seeds.derive(self._seed, "evaluation", number) % 2**31)[0])
+        for step in range(self._max_steps):
+            watch()
+            actions, carry, _ = self._act(params, carry, obs, np.full(LANES, step == 0), keys)
+            actions = self.task.actions.to_env(np.asarray(actions))
+            for number, env in list(running.items()):
+                observation, reward, terminated, truncated, info = env.step(actions[number % LANES])
+                write(number % LANES, observation)
+                total = episodes[number].reward + float(reward)
+                if not math.isfinite(total):
+                    raise OarlockError(f"Evaluation episode {number} got a reward of {reward} at its step {step + 1}.")
+                episodes[number] = Episode(total, step + 1, success_of(info))
+                if terminated or truncated:
+                    del running[number]
+                self._comm.pulse()
+            if not running:
+                break
+        watch()
+        return list(episodes.values())
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+def scores_of(episodes: Sequence[Episode]) -> dict[str, float]:
+    measures = {
+        "reward": [episode.reward for episode in episodes],
+        "length": [episode.length for episode in episodes],
+        "success_rate": [episode.success for episode in episodes if episode.success is not None],
+    }
+    scores = {}
+    for name, values in measures.items():
+        if values:
+            scores[f"eval/{name}_mean"], scores[f"eval/{name}_std"] = mean_and_std(values)
+    return scores

@@ -1,0 +1,101 @@
+"""Periodic evaluation, saved models and videos."""
+
+import logging
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from oarlock.core.progress import Progress
+from oarlock.core.protocols import Agent
+from oarlock.core.stopwatch import Stopwatch
+from oarlock.envs.rendering import make_rendering
+from oarlock.logs.video import recording
+from oarlock.stores import models
+from oarlock.training.evaluation import Evaluator, scores_of
+from oarlock.training.journal import Journal
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Evaluation:
+    evaluator: Evaluator
+    agent: Agent
+    journal: Journal
+    stopwatch: Stopwatch
+    every: int
+    episodes: int
+
+    def due(self, progress: Progress) -> bool:
+        return self.episodes > 0 and (progress.passed(self.every) or progress.done)
+
+    def __call__(self, progress: Progress) -> None:
+        with self.stopwatch.timing("eval"):
+            self.journal.add_scores(scores_of(self.evaluator.evaluate(self.agent.weights(), self.episodes)))
+
+
+@dataclass
+class Models:
+    """Rank 0's hook that saves models/best and models/final. It runs after the journal has written its row."""
+
+    agent: Agent
+    journal: Journal
+    folder: Path
+    card: dict[str, Any]
+
+    def due(self, progress: Progress) -> bool:
+        return progress.done or bool(self._scores(progress))
+
+    def __call__(self, progress: Progress) -> None:
+        scores, best = self._scores(progress), self.folder / "best"
+        if scores:
+            # The saved model holds the score to beat, so a resumed run knows it too.
+            record = models.read_card(best)["scores"] if (best / models.CARD).exists() else scores
+            if scores["eval/reward_mean"] >= record["eval/reward_mean"]:
+                self.save(best, progress)
+        if progress.done:
+            self.save(self.folder / "final", progress)
+
+    def save(self, folder: Path, progress: Progress) -> None:
+        card = self.card | {"timesteps": progress.timesteps, "scores": self._scores(progress)}
+        models.save_model(folder, card, self.agent.weights())
+
+    def _scores(self, progress: Progress) -> dict[str, float]:
+        row = self.journal.last_row if self.journal.last_row["timesteps"] == progress.timesteps else {}
+        return {name: value for name, value in row.items() if name.startswith("eval/")}
+
+
+@dataclass
+class Videos:
+    """Rank 0's hook that films the first evaluation episodes. If that fails, it says so once and training goes on."""
+
+    evaluator: Evaluator
+    agent: Agent
+    stopwatch: Stopwatch
+    folder: Path
+    every: int
+    episodes: int
+    _broken: bool = field(default=False, init=False)
+
+    def due(self, progress: Progress) -> bool:
+        return not self._broken and (progress.passed(self.every) or progress.done)
+
+    def __call__(self, progress: Progress) -> None:
+        try:
+            with self.stopwatch.timing("eval"), closing(make_rendering(self.evaluator.task)) as env:
+                self._film(env, self.folder / f"step_{progress.timesteps}.mp4")
+        except Exception as error:
+            self._broken = True
+            log.warning(f"There will be no videos: {str(error).strip().rstrip('.')}. video.enabled=false hides this.")
+
+    def _film(self, env: Any, path: Path) -> None:
+        env.reset(seed=0)
+        height, width, _ = env.render().shape
+        with recording(path, width, height, env.metadata.get("render_fps") or 30) as video:
+
+            def add_frame() -> None:
+                video.write(env.render()[..., :3].astype("uint8").tobytes())
+
+            for number in range(self.episodes):
+                self.evaluator.play(self.agent.weights(), [number], [env], add_frame)

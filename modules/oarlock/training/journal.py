@@ -1,0 +1,94 @@
+"""Collects each rank's measurements, and pools them into one log row per period."""
+
+import math
+import time
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from oarlock.core.progress import Progress
+from oarlock.core.protocols import Agent, Communicator, Sink
+from oarlock.core.stopwatch import Stopwatch
+from oarlock.core.types import Episode, Metrics, State
+
+
+def mean_and_std(values: Sequence[float]) -> tuple[float, float]:
+    """By exact sums, so that the result does not depend on which rank held which value."""
+    mean = math.fsum(values) / len(values)
+    return mean, math.sqrt(math.fsum((value - mean) ** 2 for value in values) / len(values))
+
+
+def pool(comm: Communicator, samples: Mapping[str, Iterable[float]]) -> dict[str, list[float]]:
+    """Every rank's samples by name. A name need not exist on all ranks."""
+    pooled = defaultdict(list)
+    for theirs in comm.gather({name: list(values) for name, values in samples.items()}):
+        for name, values in theirs.items():
+            pooled[name] += values
+    return {name: values for name, values in pooled.items() if values}
+
+
+class Journal:
+    """The hook that writes rows. Only rank 0 is given sinks."""
+
+    def __init__(self, agent: Agent, comm: Communicator, stopwatch: Stopwatch, every: int) -> None:
+        self.sinks: list[Sink] = []
+        self.last_row: dict[str, float] = {"epoch": 0, "timesteps": 0, "episodes": 0}
+        self._agent, self._comm, self._stopwatch, self._every = agent, comm, stopwatch, every
+        self._samples: dict[str, array] = defaultdict(lambda: array("d"))
+        self._scores: dict[str, float] = {}
+        self._period_start = (0, time.perf_counter())
+
+    def add_turn(self, metrics: Metrics, episodes: Iterable[Episode]) -> None:
+        for name, values in metrics.items():
+            if np.size(values) and math.isfinite(mean := np.asarray(values).mean(dtype=float)):
+                self._samples[f"train/{name}"].append(mean)
+        for episode in episodes:
+            self._samples["reward"].append(episode.reward)
+            self._samples["train/length_mean"].append(episode.length)
+            if episode.success is not None:
+                self._samples["train/success_rate_mean"].append(episode.success)
+
+    def add_scores(self, scores: dict[str, float]) -> None:
+        """An evaluation's results. They get a row at once, so that they stand at their own step."""
+        self._scores = scores
+
+    def due(self, progress: Progress) -> bool:
+        return progress.passed(self._every) or progress.done or bool(self._scores)
+
+    def __call__(self, progress: Progress) -> None:
+        samples = pool(self._comm, self._samples)
+        rewards = samples.pop("reward", [])
+        (steps_before, began), now = self._period_start, time.perf_counter()
+        row = {
+            "epoch": self.last_row["epoch"] + 1,
+            "timesteps": progress.timesteps,
+            "episodes": self.last_row["episodes"] + len(rewards),
+            "grad_steps": self._agent.grad_steps,
+            "SPS": (progress.timesteps - steps_before) / (now - began),
+        }
+        row |= {name: math.fsum(values) / len(values) for name, values in samples.items()}
+        if rewards:
+            row["train/reward_mean"], row["train/reward_std"] = mean_and_std(rewards)
+        row |= self._scores | {f"time/{name}": round(s, 4) for name, s in self._stopwatch.read().items()}
+        row |= {name: row[f"eval/{name}_mean"] for name in ("reward", "success_rate") if f"eval/{name}_mean" in row}
+        for sink in self.sinks:
+            sink.write(row)
+        self._samples.clear()
+        self.last_row, self._scores, self._period_start = row, {}, (progress.timesteps, now)
+
+    def start(self, progress: Progress) -> None:
+        """Count the speed from here."""
+        self._period_start = (progress.timesteps, time.perf_counter())
+
+    def state(self) -> State:
+        """A collective: the unfinished period's samples belong to no slot, so they are pooled."""
+        samples = {name: np.array(values) for name, values in pool(self._comm, self._samples).items()}
+        return State({"samples": samples, "last_row": self.last_row, "seconds": self._stopwatch.read()}, [])
+
+    def restore(self, state: State) -> None:
+        self.last_row = state.shared["last_row"]
+        self._stopwatch.go_on_from(state.shared["seconds"])
+        if self._comm.rank == 0:
+            self._samples |= {name: array("d", values) for name, values in state.shared["samples"].items()}

@@ -1,0 +1,36 @@
+"""The one training loop."""
+
+from collections.abc import Callable, Sequence
+
+from oarlock.agents.worker import Worker
+from oarlock.core.progress import Progress
+from oarlock.core.protocols import Agent, Communicator, Hook
+from oarlock.core.stopwatch import Stopwatch
+from oarlock.training.guards import require_finite
+from oarlock.training.journal import Journal
+
+
+def train(
+    progress: Progress,
+    agent: Agent,
+    worker: Worker,
+    journal: Journal,
+    hooks: Sequence[Hook],
+    comm: Communicator,
+    stopwatch: Stopwatch,
+    wants_to_stop: Callable[[], bool] = lambda: False,
+) -> Progress:
+    """Take turns until the run is done, or any rank wants to stop."""
+    stops = 0
+    while not progress.done and not stops:
+        rollout = worker.collect(agent.policy_params(progress), agent.steps_per_turn)
+        with stopwatch.timing("learn", comm):
+            metrics = agent.learn(rollout, progress)
+            require_finite(metrics, agent, progress)
+            steps, stops = comm.host_sum([rollout.valid.sum(), wants_to_stop()])
+        journal.add_turn(metrics, worker.envs.finished_episodes())
+        progress = progress.after(int(steps))
+        for hook in hooks:
+            if hook.due(progress):
+                hook(progress)
+    return progress
