@@ -8,8 +8,9 @@ from importlib.metadata import version
 from typing import Any
 
 import torch
-from cases import CASES
 from stable_baselines3.common.env_util import make_vec_env
+
+from cases import CASES
 
 
 def main(library: str, name: str, threads: str) -> None:

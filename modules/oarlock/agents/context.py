@@ -1,13 +1,17 @@
 """What an algorithm is given, and what it must give back."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
+
+import jax
+import numpy as np
 
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Agent, Communicator
 from oarlock.core.slots import Slots
-from oarlock.core.types import Array
+from oarlock.core.types import Array, Tree
 from oarlock.envs.task import Task
 
 
@@ -28,9 +32,18 @@ class Context:
                 f"are free. Lower {keys}, or use more nodes."
             )
 
-    def initial_key(self) -> Array:
-        """The key for fresh weights."""
-        return seeds.as_keys(seeds.key_data(self.seed, "weights", 0)[0])
+    def fresh_weights(self, initialize: Callable[[Array], Tree]) -> Tree:
+        """A collective: `initialize(key)` as rank 0 computes it, since linear algebra libraries round differently."""
+
+        def draw(key_data: Array) -> Tree:
+            return initialize(seeds.as_keys(key_data))
+
+        key_data = seeds.key_data(self.seed, "weights", 0)[0]
+        if self.comm.rank == 0:
+            weights = jax.jit(draw, compiler_options={"xla_backend_optimization_level": 0})(key_data)
+        else:
+            weights = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), jax.eval_shape(draw, key_data))
+        return jax.device_put(jax.tree.map(lambda weight: self.comm.host_sum(weight).astype(weight.dtype), weights))
 
 
 @runtime_checkable
@@ -38,4 +51,4 @@ class Algorithm(Protocol):
     """The dataclass that `agent._target_` names, holding the `agent.*` settings."""
 
     def learner(self, context: Context) -> Agent:
-        """This rank's agent. It may refuse the task, and makes no collective call."""
+        """This rank's agent. It may refuse the task."""

@@ -99,7 +99,8 @@ class PPOLearner:
         self.policy = PPOPolicy(actor, settings.observation_clip)
         self._critic = Value(settings.network.clone())
         self._adam = Adam(settings.adam_epsilon, settings.max_grad_norm, settings.weight_decay)
-        self._params, self._adam_state = jax.jit(self._initialize)(context.initial_key(), example)
+        self._params = context.fresh_weights(self._initialize)
+        self._adam_state = self._adam.init(self._params)
         self._moments = normalizers.observation_moments(example) if settings.normalize_observations else {}
         self._scaler = normalizers.ReturnScaler(context.comm, len(slots), settings.gamma)
         self._compiled_update = jax.jit(self._update)
@@ -121,10 +122,10 @@ class PPOLearner:
         per_step = {name: values[epoch_ran].ravel() for name, values in statistics.items()}
         return per_step | {"explained_variance": explained_variance, "learning_rate": rate}
 
-    def _initialize(self, key: Array, example: Observation) -> tuple[Tree, Tree]:
+    def _initialize(self, key: Array) -> Tree:
+        example = self.context.task.observations.zeros(1)
         actor_key, critic_key = jax.random.split(key)
-        params = {"actor": self.policy.actor.init(actor_key, example), "critic": self._critic.init(critic_key, example)}
-        return params, self._adam.init(params)
+        return {"actor": self.policy.actor.init(actor_key, example), "critic": self._critic.init(critic_key, example)}
 
     def _shuffle(self, turn: int) -> np.ndarray:
         """Indices into the flattened rollout, [epoch, minibatch, row]. Each slot shuffles its own steps."""
@@ -189,7 +190,7 @@ class PPOLearner:
             gradients, statistics = mean_gradients(
                 self.context.comm, lambda p: self._loss(p["all"], old, advantage, target), {"all": state[0]}, valid
             )
-            params, adam, norm = self._adam.step(*state, gradients["all"], rate)
+            params, adam, norm = self._adam.step(state[0], state[1], gradients["all"], rate)
             return (params, adam), statistics | {"grad_norm": norm}
 
         def epoch(state: Tree, rows: Array, advantage: Array, target: Array) -> tuple[Tree, Metrics]:

@@ -9,7 +9,6 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 import jax
-import numpy as np
 import yaml
 
 from oarlock.agents.context import Algorithm, Context
@@ -17,12 +16,12 @@ from oarlock.agents.saved import model_card
 from oarlock.agents.worker import Worker
 from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
-from oarlock.core.protocols import Hook, Sink
+from oarlock.core.protocols import Agent, Hook, Sink
 from oarlock.core.settings import build, describe
 from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
 from oarlock.entry.api import Run
-from oarlock.entry.provenance import provenance, versions
+from oarlock.entry.provenance import provenance
 from oarlock.entry.settings import Settings
 from oarlock.envs.sync import SyncEnvironments
 from oarlock.envs.task import Task
@@ -46,6 +45,7 @@ class Training:
 
     def __init__(self, settings: Settings, world: World, placement: Placement) -> None:
         self.settings, self.world, self.placement = settings, world, placement
+        jax.config.update("jax_cpu_enable_async_dispatch", False)  # we wait for every result at once
         self.dir = Path(str(settings.run_dir))
         self.stopwatch = Stopwatch()
         self.progress = Progress(settings.total_steps, settings.schedule_steps or settings.total_steps)
@@ -57,7 +57,7 @@ class Training:
         self.task = Task(settings.env)
         node_slots = sum(len(Slots(settings.env.count, rank, world.size)) for rank in placement.neighbours)
         context = Context(world, self.slots, self.task, settings.seed, node_slots, free_memory())
-        self.agent = self.algorithm.learner(context)
+        self.agent: Agent = self.algorithm.learner(context)
         self.envs = SyncEnvironments(self.task, self.slots, settings.seed, self.agent.info_fields, world.pulse)
         self.worker = Worker(self.envs, self.agent.policy, self.slots, settings.seed, self.stopwatch)
         self.evaluator = Evaluator(self.task, self.agent.policy, world, settings.seed, settings.eval.max_steps)
@@ -68,7 +68,7 @@ class Training:
         with ExitStack() as stack:
             stack.callback(self.envs.close)
             stack.callback(self.evaluator.close)
-            self._take_rank_0s_weights()  # a collective, so every rank has passed its checks before anything is written
+            world.gather(None)  # every rank has passed its checks before anything is written
             hooks: list[Hook] = [
                 ReplicaCheck(self.agent, world, settings.checksum_every),
                 Evaluation(
@@ -95,14 +95,6 @@ class Training:
         log.info(f"Finished. The results are in {self._short_dir()}")
         world.gather(None)  # the others sleep here, where MPI's own ending would have them spin
         return Run(self.dir, "finished", self.journal.last_row)
-
-    def _take_rank_0s_weights(self) -> None:
-        """All ranks drew the same weights, but linear algebra libraries may have rounded them differently."""
-
-        def from_rank_0(weight: np.ndarray) -> np.ndarray:
-            return self.world.host_sum(np.asarray(weight) * (self.world.rank == 0)).astype(weight.dtype)
-
-        self.agent.load_weights(jax.tree.map(from_rank_0, self.agent.weights()))
 
     def _open(self, folder: run_folder.RunFolder, messages: Messages, command: list[str]) -> None:
         config = describe(self.settings, named=False)

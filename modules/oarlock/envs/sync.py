@@ -44,7 +44,7 @@ class SyncEnvironments:
         next_obs, rewards, terminations, truncations, infos = self._step
         write, ended = self._write_next_obs, []
         for column, (env, action) in enumerate(zip(self._envs, self._task.actions.to_env(actions), strict=True)):
-            observation, rewards[column], terminated, truncated, info = env.step(action)  # type: ignore[assignment]
+            observation, rewards[column], terminated, truncated, info = env.step(action)
             write(column, observation)
             if terminated or truncated:
                 ended.append((column, terminated, truncated, success_of(info)))
@@ -93,7 +93,7 @@ class SyncEnvironments:
                 self.restarted.append(int(self._slots.ids[column]))
                 self._episodes[column] += 1
                 self._begin(column)
-        running = {column: state.slots[column]["actions"] for column in np.flatnonzero(self._lengths)}
+        running = {column: state.slots[column]["actions"] for column in np.flatnonzero(self._lengths).tolist()}
         self._recent_actions.clear()
         if running:
             longest = max(running.values(), key=len)

@@ -7,6 +7,7 @@ from typing import Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
 
@@ -59,7 +60,8 @@ class Adam:
     weight_decay: float
 
     def init(self, params: Tree) -> Tree:
-        return optax.scale_by_adam().init(ravel_pytree(params)[0])._asdict()
+        size = sum(weight.size for weight in jax.tree.leaves(params))
+        return jax.device_put({"count": np.int32(0), "mu": np.zeros(size, "f4"), "nu": np.zeros(size, "f4")})
 
     def step(self, params: Tree, state: Tree, gradient: Array, rate: Array) -> tuple[Tree, Tree, Array]:
         """New parameters, new state, and the gradient's norm before clipping."""

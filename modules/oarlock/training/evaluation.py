@@ -85,7 +85,7 @@ class Evaluator:
 
 
 def scores_of(episodes: Sequence[Episode]) -> dict[str, float]:
-    measures = {
+    measures: dict[str, Sequence[float]] = {
         "reward": [episode.reward for episode in episodes],
         "length": [episode.length for episode in episodes],
         "success_rate": [episode.success for episode in episodes if episode.success is not None],

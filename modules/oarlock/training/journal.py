@@ -22,7 +22,7 @@ def mean_and_std(values: Sequence[float]) -> tuple[float, float]:
 
 def pool(comm: Communicator, samples: Mapping[str, Iterable[float]]) -> dict[str, list[float]]:
     """Every rank's samples by name. A name need not exist on all ranks."""
-    pooled = defaultdict(list)
+    pooled: dict[str, list[float]] = defaultdict(list)
     for theirs in comm.gather({name: list(values) for name, values in samples.items()}):
         for name, values in theirs.items():
             pooled[name] += values

@@ -1,0 +1,93 @@
+import re
+from pathlib import Path
+
+import pytest
+
+import jobs
+import oarlock
+from oarlock.core.settings import build
+from oarlock.entry.config import CONF, load_config
+from oarlock.entry.settings import Settings
+
+MISTAKES = {
+    "agent=pop": "Unknown agent pop. Did you mean ppo?",
+    "env=cartpole-v1": "Did you mean CartPole-v1?",
+    "env=Pendulum-v0": "Did you mean Pendulum-v1?",
+    "env=nowhere:Thing-v0": "No module named 'nowhere'",
+    "env=LunarLander-v3": "needs a package that is missing: Box2D",
+    "env=toys:Wordy-v0": "Observations of type Text are not supported",
+    "total_step=5": "Unknown key total_step. Did you mean total_steps?",
+    "lr=0.1": "Did you mean agent.learning_rate?",
+    "+agent.gama=0.9": "Unknown key agent.gama. Did you mean agent.gamma?",
+    "env.kwargs.g=9": "needs a plus: +env.kwargs.g=9",
+    "+env.kwargs.gravity=9": "unexpected keyword argument 'gravity'",
+    "env.count=0": "env.count=0 is not valid: it should be greater than or equal to 1",
+    "env.count=1e9": "less than or equal to 65536",
+    "total_steps=1.5": "total_steps=1.5 is not valid",
+    "total_steps=1,000": "has several values",
+    "agent.gamma=1.1": "agent.gamma=1.1 is not valid",
+    "agent.schedule=linaer": "'linear'",
+    "agent.network.hidden=64": "list",
+    "agent.network.hidden=[64,0]": "greater than or equal to 1",
+    "agent.rollout_steps=1e12": "Lower agent.rollout_steps",
+    "log.formats=[cvs]": "'csv'",
+    "tuned=non": "Did you mean none?",
+    "ppo": "Cannot read 'ppo'",
+    "run_dir=file/run": "file is not a folder",
+    "run_dir=/proc/run": "cannot be used",
+}
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_mistake_is_named_and_leaves_nothing(mistake):
+    Path("file").touch()
+    with pytest.raises(oarlock.OarlockError, match=re.escape(MISTAKES[mistake])):
+        oarlock.train("threads=1", mistake)
+    assert list(Path().iterdir()) == [Path("file")]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [("agent=pop", ["ppo"]), ("env=Pendulm-v1", ["Pendulum-v1"]), ("env.count=2", ["env.count", "scale_with_ranks"])],
+)
+def test_three_ranks_report_a_mistake_once(mistake, words):
+    result = jobs.launch(mistake, ranks=3, fails=True)
+    assert result.stderr.count("Error") == 1 and "Traceback" not in result.stderr
+    assert all(word in result.stderr for word in words)
+    assert not list(Path().iterdir())
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    Path("mujoco.py").write_text("raise ModuleNotFoundError(\"No module named 'mujoco'\")")
+    result = jobs.launch("env=Hopper-v5", env={"PYTHONPATH": str(Path.cwd())}, fails=True)
+    assert "pip install '.[mujoco]'" in result.stderr and "Traceback" not in result.stderr
+
+
+def test_numbers_and_paths_as_people_type_them():
+    typed = ["total_steps=1e6", "eval.every=1_000", "agent.learning_rate=3e-4", "run_dir=my runs/it's (é), 007"]
+    settings = build(load_config(typed, 1), "", Settings)
+    assert (repr(settings.total_steps), settings.eval.every, settings.agent["learning_rate"]) == ("1000000", 1000, 3e-4)
+    assert settings.run_dir == "my runs/it's (é), 007"
+
+
+def test_the_command_line_wins_over_tuned_values_which_win_over_defaults():
+    gammas = [load_config(typed, 1)["agent"]["gamma"] for typed in (["agent.gamma=0.5"], [], ["tuned=none"])]
+    assert gammas == [0.5, 0.95, 0.99]
+    assert [load_config([f"env={env}"], 1)["tuned"] for env in ("CartPole-v1", "ALE/Pong-v5")] == [
+        "ppo/CartPole-v1",
+        "none",
+    ]
+
+
+def test_sizes_per_rank_become_global():
+    config = load_config(["scale_with_ranks=true", "env.count=2", "agent.minibatch_size=10"], 3)
+    assert (config["env"]["count"], config["agent"]["minibatch_size"], config["scale_with_ranks"]) == (6, 30, False)
+
+
+@pytest.mark.parametrize(
+    "file", sorted(CONF.glob("tuned/*/[!_]*.yaml")), ids=lambda file: f"{file.parent.name}/{file.stem}"
+)
+def test_every_tuned_file_is_valid_and_has_room_for_8_ranks(file):
+    settings = build(load_config([f"agent={file.parent.name}", f"env={file.stem}"], 1), "", Settings)
+    assert settings.tuned == f"{file.parent.name}/{file.stem}" and settings.env.count >= 8
+    assert build({key: value for key, value in settings.agent.items() if key != "name"}, "agent").gamma < 1

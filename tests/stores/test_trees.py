@@ -1,0 +1,49 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import oarlock
+from oarlock import OarlockError
+from oarlock.stores.trees import read_tree, write_tree
+
+FILE = Path("tree.safetensors")
+
+
+def test_a_tree_comes_back_whole():
+    matrix = np.arange(6.0).reshape(2, 3)
+    tree = {
+        "a": {"turned": matrix.T, "strided": matrix[:, 1], "none": {}},
+        "b": [np.float32(2), np.zeros(0, bool), 0.1],
+    }
+    write_tree(FILE, tree)
+    np.testing.assert_equal(read_tree(FILE), tree)
+    assert read_tree(FILE, ["b"]).keys() == {"b"}
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [lambda b: b[:-1] + b"\1", lambda b: b[:-4], lambda b: b"", lambda b: b.replace(b"12345", b"12346")],
+    ids=["array", "truncated", "empty", "number"],
+)
+def test_damage_is_noticed(damage):
+    write_tree(FILE, {"array": np.zeros(4), "number": 12345})
+    FILE.write_bytes(damage(FILE.read_bytes()))
+    with pytest.raises(OarlockError, match="damaged"):
+        read_tree(FILE)
+
+
+@pytest.mark.parametrize(
+    ("card", "message"),
+    [
+        ({"format": 99}, "format 99, newer"),
+        ({"format": 1}, "damaged"),
+        ({"format": 1, "policy": {"_target_": "os.mkdir", "path": "made"}}, "must name a dataclass"),
+    ],
+)
+def test_a_model_that_cannot_be_used_is_refused(card, message):
+    Path("policy.json").write_text(json.dumps(card))
+    with pytest.raises(OarlockError, match=message):
+        oarlock.load_policy(".")
+    assert not Path("made").exists()
