@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from oarlock.core.types import Array
+from oarlock.core.types import ActionShape, Array
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -14,6 +14,12 @@ _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 def normal(keys: Array, size: int) -> Array:
     """Standard normal noise [batch, size] from keys [batch]."""
     return jax.vmap(lambda key: jax.random.normal(key, (size,)))(keys)
+
+
+def uniform_actions(keys: Array, actions: ActionShape) -> Array:
+    if actions.choices:
+        return jax.vmap(lambda key: jax.random.randint(key, (actions.size,), 0, jnp.array(actions.choices)))(keys)
+    return jax.vmap(lambda key: jax.random.uniform(key, (actions.size,), minval=-1))(keys)
 
 
 class Gaussian(NamedTuple):
@@ -32,6 +38,26 @@ class Gaussian(NamedTuple):
 
     def entropy(self) -> Array:
         return jnp.broadcast_to(jnp.sum(self.log_std + 0.5 + _HALF_LOG_2PI, axis=-1), self.mean.shape[:-1])
+
+
+class SquashedGaussian(NamedTuple):
+    """The tanh of a Gaussian."""
+
+    inner: Gaussian
+
+    def sample(self, keys: Array) -> Array:
+        return jnp.tanh(self.inner.sample(keys))
+
+    def mode(self) -> Array:
+        return jnp.tanh(self.inner.mean)
+
+    def sample_with_log_prob(self, keys: Array) -> tuple[Array, Array]:
+        return self.from_noise(normal(keys, self.inner.mean.shape[-1]))
+
+    def from_noise(self, noise: Array) -> tuple[Array, Array]:
+        u = self.inner.mean + jnp.exp(self.inner.log_std) * noise
+        log_slope = 2 * (math.log(2) - u - jax.nn.softplus(-2 * u))  # log(1 - tanh(u)^2), which would underflow
+        return jnp.tanh(u), jnp.sum(-0.5 * jnp.square(noise) - self.inner.log_std - _HALF_LOG_2PI - log_slope, axis=-1)
 
 
 class Categoricals(NamedTuple):
@@ -58,3 +84,7 @@ class Categoricals(NamedTuple):
 
     def entropy(self) -> Array:
         return -jnp.sum(jnp.exp(self.log_probs) * self.log_probs, axis=(-2, -1))
+
+    def expect(self, values: Array) -> Array:
+        """The mean [batch] of `values` [batch, choices] under a single choice."""
+        return jnp.sum(jnp.exp(self.log_probs[..., 0, :]) * values, axis=-1)

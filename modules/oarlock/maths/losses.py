@@ -21,3 +21,11 @@ def clipped_value_error(value: Array, old_value: Array, target: Array, clip: flo
 def kl_estimate(log_ratio: Array) -> Array:
     """An unbiased, non-negative estimate of KL(old, new) from log(new / old) at samples of the old policy."""
     return jnp.exp(log_ratio) - 1 - log_ratio
+
+
+def quantile_huber(quantiles: Array, samples: Array) -> Array:
+    """Quantile regression (Dabney et al. 2018) of `quantiles` [..., batch, m] on `samples` [batch, n]: [..., batch]."""
+    levels = (jnp.arange(quantiles.shape[-1]) + 0.5) / quantiles.shape[-1]
+    error = samples[:, None, :] - quantiles[..., None]
+    huber = jnp.where(jnp.abs(error) <= 1, 0.5 * jnp.square(error), jnp.abs(error) - 0.5)
+    return jnp.mean(jnp.abs(levels[:, None] - (error < 0)) * huber, axis=(-2, -1))

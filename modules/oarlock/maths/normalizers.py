@@ -45,10 +45,11 @@ def _group(part: str) -> str:
     return "goal" if part in ("achieved_goal", "desired_goal") else part
 
 
-def normalize(moments: Tree, obs: Observation, clip: float) -> Observation:
+def normalize(moments: Tree, obs: Observation, clip: float, raw_clip: float | None = None) -> Observation:
     """Standardize the parts that have statistics, and clip them to `clip` standard deviations."""
 
     def standardize(x: Array, of: Moments) -> Array:
+        x = jnp.clip(x, -raw_clip, raw_clip) if raw_clip else x
         return jnp.clip((x - of["mean"]) / jnp.sqrt(jnp.maximum(of["variance"], MIN_STD**2)), -clip, clip)
 
     return {part: standardize(x, moments[_group(part)]) if _group(part) in moments else x for part, x in obs.items()}
@@ -60,14 +61,14 @@ def observation_moments(example: Observation) -> dict[str, Moments]:
 
 
 def observe(
-    comm: Communicator, moments: dict[str, Moments], rollout: Rollout, raw_clip: float = np.inf
+    comm: Communicator, moments: dict[str, Moments], rollout: Rollout, raw_clip: float | None = None
 ) -> dict[str, Moments]:
     """The statistics after one more turn of every rank's observations."""
     data = {
         group: np.concatenate([x[rollout.valid] for part, x in rollout.obs.items() if _group(part) == group])
         for group in moments
     }
-    return merge(comm, moments, {group: x.clip(-raw_clip, raw_clip) for group, x in data.items()})
+    return merge(comm, moments, {group: x.clip(-raw_clip, raw_clip) if raw_clip else x for group, x in data.items()})
 
 
 class ReturnScaler:

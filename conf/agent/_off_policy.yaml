@@ -1,0 +1,47 @@
+# What the off-policy agents share.
+rollout_steps: 1  # per environment and turn
+batch_size: 256
+updates_per_step: 1.0  # per environment step of the whole job; any ratio works
+updates_per_turn: null  # if set, it replaces updates_per_step
+warmup_steps: 10_000  # of uniformly random actions and no updates
+buffer_size: 1_000_000
+gamma: 0.99
+n_step: 1
+ignore_terminations: false  # true bootstraps through endings too
+
+her:  # hindsight replay; null turns it off
+  strategy: auto  # future, final or episode; auto is future where the environment has goals, and off elsewhere
+  k: 4  # relabelled rows for each one that keeps its goal
+  ends_on_success: false  # whether reaching a goal ends the episode, if the environment has no compute_terminated
+
+tau: 0.005  # how far the target networks move towards the trained ones
+target_every: 1  # in updates
+target_range: null  # [lowest, highest] clips the critics' targets
+policy_delay: 1  # critic updates for each of the actor's
+
+critics: 2
+actor_follows: min  # which of the critics' values the actor raises: min, mean or first
+quantiles: 1  # per critic; 1 is a plain value
+dropped_quantiles: 0  # per critic, from the top of the targets
+critic_dropout: 0.0
+critic_layer_norm: false
+
+normalize_observations: auto  # on for goal environments and for SimBa
+observation_clip: 5.0  # in standard deviations
+raw_observation_clip: null  # before normalizing
+
+learning_rate: 3e-4
+actor_learning_rate: null  # null is learning_rate
+schedule: constant  # constant, linear or cosine
+max_grad_norm: null  # per network
+weight_decay: 0.0
+actor_weight_decay: null  # null is weight_decay
+adam_epsilon: 1e-8
+
+network:  # the actor and each critic have one
+  _target_: oarlock.networks.torso.Torso
+  kind: mlp  # or simba
+  hidden: [256, 256]
+  activation: relu
+  initializer: uniform
+  layer_norm: false

@@ -1,0 +1,2 @@
+# @package _global_
+defaults: [/tuned/ddpg/FetchPush-v4@_global_, _self_]

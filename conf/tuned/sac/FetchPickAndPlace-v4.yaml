@@ -1,0 +1,2 @@
+# @package _global_
+defaults: [/tuned/sac/FetchPush-v4@_global_, _self_]

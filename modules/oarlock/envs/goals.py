@@ -1,0 +1,109 @@
+"""A goal environment's own rules, applied to many goals at once."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from oarlock.core.errors import OarlockError
+from oarlock.envs.task import Task
+
+Info = dict[str, np.ndarray]
+Rule = Callable[[np.ndarray, np.ndarray, Info], np.ndarray]  # (achieved [n, size], desired [n, size], info) -> [n]
+
+_PROBE_STEPS = 5
+
+
+class Goals:
+    """Asks an instance that never trains, because some environments change when they compute a reward."""
+
+    def __init__(self, task: Task, ends_on_success: bool) -> None:
+        env, name = task.make(), task.settings.id
+        self._space: Any = env.observation_space["desired_goal"]  # type: ignore[index]
+        if not env.has_wrapper_attr("compute_reward"):
+            raise OarlockError(
+                f"Hindsight replay needs a compute_reward method, which {name} lacks. Use agent.her=null."
+            )
+        achieved, desired, infos = _probe(env)
+        numeric = {key: np.asarray(value) for info in infos for key, value in info.items() if _is_numeric(value)}
+        self.info_fields = {key: value.shape for key, value in numeric.items()}
+        self._flags = {key for key, value in numeric.items() if value.dtype == bool}
+
+        # Each step twice: as it was, and as a success.
+        info = {key: np.array([i.get(key, 0 * value) for i in infos] * 2, "f4") for key, value in numeric.items()}
+        example = np.concatenate([achieved, achieved]), np.concatenate([desired, achieved]), info
+        try:
+            self.reward = self._fastest(env.get_wrapper_attr("compute_reward"), example, float)
+            self._ends: Rule | None = None
+            if env.has_wrapper_attr("compute_terminated"):
+                self._ends = self._fastest(env.get_wrapper_attr("compute_terminated"), example, bool)
+        except Exception as error:
+            raise OarlockError(
+                f"Hindsight replay cannot use {name}: called with two goals and the numbers in a step's info, its "
+                f"compute_reward or compute_terminated gave {error!r}. Use agent.her=null."
+            ) from error
+        self._ends_on_success = ends_on_success
+
+    def terminated(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
+        if self._ends or self._ends_on_success:
+            return self.explains_ending(achieved, desired, info)
+        return np.zeros(len(achieved), bool)
+
+    def explains_ending(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
+        """Without a compute_terminated, a goal counts as reached when it earns as much as a perfect match."""
+        if self._ends:
+            return self._ends(achieved, desired, info)
+        return self.reward(achieved, desired, info) >= self.reward(achieved, achieved, info)
+
+    def _fastest(self, method: Callable, example: tuple[np.ndarray, np.ndarray, Info], dtype: type) -> Rule:
+        """One call per batch if that agrees with one call per row. The mazes give one answer for a whole batch."""
+
+        def typed(info: Info) -> Info:
+            return {key: values.astype(bool) if key in self._flags else values for key, values in info.items()}
+
+        def batched(achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
+            return np.asarray(method(self._raw(achieved), self._raw(desired), typed(info)), dtype)
+
+        def by_row(achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
+            rows = zip(self._raw(achieved), self._raw(desired), *typed(info).values(), strict=True)
+            answers = [method(a, d, dict(zip(info, values, strict=True))) for a, d, *values in rows]
+            return np.array(answers, dtype).reshape(len(achieved))
+
+        # Environments written for one calling style fail in their own ways at the other.
+        try:
+            together = batched(*example)
+        except Exception:
+            together = np.zeros(0)
+        try:
+            apart = by_row(*example)
+        except Exception:
+            if together.shape != (len(example[0]),):
+                raise
+            return batched
+        return batched if together.shape == apart.shape and np.allclose(together, apart, atol=1e-5) else by_row
+
+    def _raw(self, goals: np.ndarray) -> Any:
+        if isinstance(self._space, spaces.Box | spaces.MultiBinary):
+            return goals.astype(self._space.dtype).reshape(len(goals), *self._space.shape)
+        return np.array([spaces.unflatten(self._space, goal) for goal in goals])
+
+
+def _probe(env: Any) -> tuple[np.ndarray, np.ndarray, list[dict[str, Any]]]:
+    """The goals and infos of the first step of a few episodes."""
+    achieved, desired, infos = [], [], []
+    space = env.observation_space["desired_goal"]
+    env.action_space.seed(0)
+    for seed in range(_PROBE_STEPS):
+        env.reset(seed=seed)
+        observation, _, _, _, info = env.step(env.action_space.sample())
+        achieved.append(np.array(spaces.flatten(space, observation["achieved_goal"]), np.float32))
+        desired.append(np.array(spaces.flatten(space, observation["desired_goal"]), np.float32))
+        infos.append(copy.deepcopy(info))
+    env.reset(seed=0)
+    return np.array(achieved), np.array(desired), infos
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, int | float | np.generic | np.ndarray) and np.asarray(value).dtype.kind in "biuf"

@@ -1,0 +1,67 @@
+"""Hindsight experience replay (Andrychowicz et al. 2017): pretend that what an episode achieved was its goal."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from oarlock.core import seeds
+from oarlock.core.errors import OarlockError
+from oarlock.core.settings import NonNegative
+from oarlock.core.slots import Rows
+from oarlock.envs.goals import Goals
+from oarlock.envs.task import Task
+from oarlock.replay.rings import Rings
+
+
+@dataclass(frozen=True)
+class Hindsight:
+    strategy: Literal["auto", "future", "final", "episode"]
+    k: NonNegative
+    ends_on_success: bool
+
+    def goals_of(self, task: Task) -> Goals | None:
+        """The task's goals, if there is anything to relabel."""
+        if task.observations.has_goals:
+            return Goals(task, self.ends_on_success) if self.k > 0 else None
+        if self.strategy != "auto":
+            raise OarlockError(
+                f"agent.her.strategy={self.strategy} needs observations with the keys observation, achieved_goal and "
+                f"desired_goal, which {task.settings.id} lacks. Use agent.her=null, or a task such as FetchReach-v4."
+            )
+        return None
+
+
+@dataclass(frozen=True)
+class Relabeller:
+    settings: Hindsight
+    goals: Goals
+    rings: Rings
+    seed: int
+
+    def choose(
+        self, rows: Rows, step: np.ndarray, first: np.ndarray, last: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A mask of the rows to relabel, and their goals: what some step of the same episode led to."""
+        chosen = seeds.uniform(self.seed, "relabel", rows.number) < self.settings.k / (self.settings.k + 1)
+        earliest = {"auto": step, "future": step, "final": last, "episode": first}[self.settings.strategy]
+        source = earliest + (seeds.uniform(self.seed, "goal", rows.number) * (last + 1 - earliest)).astype(int)
+        return chosen, self.rings.read("next_obs", rows.column[chosen], source[chosen], "achieved_goal")
+
+    def outcome(
+        self, column: np.ndarray, window: np.ndarray, goal: np.ndarray, terminated: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rewards and terminations [row, n] of the steps in `window` [row, n], had each row pursued `goal`."""
+        if not len(column):
+            return np.zeros(window.shape), terminated
+        column, goal = column.repeat(window.shape[1]), goal.repeat(window.shape[1], axis=0)
+        step, terminated = window.ravel(), terminated.flatten()
+        achieved = self.rings.read("next_obs", column, step, "achieved_goal")
+        info = self.rings.read("info", column, step)
+        if terminated.any():
+            # An ending for any other reason than the old goal, such as a crash, still stands.
+            old_goal = self.rings.read("obs", column[terminated], step[terminated], "desired_goal")
+            their_info = {name: values[terminated] for name, values in info.items()}
+            terminated[terminated.copy()] = ~self.goals.explains_ending(achieved[terminated], old_goal, their_info)
+        terminated |= self.goals.terminated(achieved, goal, info)
+        return self.goals.reward(achieved, goal, info).reshape(window.shape), terminated.reshape(window.shape)

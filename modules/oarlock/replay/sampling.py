@@ -1,0 +1,58 @@
+"""Minibatches of n-step transitions."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from oarlock.core import seeds
+from oarlock.core.slots import Rows
+from oarlock.core.types import Array, Observation
+from oarlock.replay.hindsight import Relabeller
+from oarlock.replay.rings import Rings
+
+
+class Transitions(NamedTuple):
+    """A row's target is reward + discount * (the value of next_obs)."""
+
+    obs: Observation
+    action: Array
+    reward: Array
+    discount: Array  # 0 after a termination
+    next_obs: Observation
+
+
+@dataclass(frozen=True)
+class Sampler:
+    rings: Rings
+    seed: int
+    gamma: float
+    n_step: int
+    ignore_terminations: bool
+    relabeller: Relabeller | None
+
+    def __call__(self, rows: Rows) -> Transitions:
+        """Each row is a uniform step of its slot, with up to n - 1 more steps of the same episode."""
+        rings, column = self.rings, rows.column
+        step = rings.oldest + (seeds.uniform(self.seed, "replay", rows.number) * len(rings)).astype(int)
+        first, last = rings.episode_of(column, step) if self.n_step > 1 or self.relabeller else (step, step)
+        ahead = step[..., None] + np.arange(self.n_step)
+        window = np.minimum(ahead, last[..., None])
+        reward, terminated = (rings.read(field, column[..., None], window) for field in ("reward", "terminated"))
+        obs = rings.read("obs", column, step)
+        if self.relabeller:
+            chosen, goal = self.relabeller.choose(rows, step, first, last)
+            outcome = self.relabeller.outcome(column[chosen], window[chosen], goal, terminated[chosen])
+            obs["desired_goal"][chosen], reward[chosen], terminated[chosen] = goal, *outcome
+        if self.ignore_terminations:
+            terminated[:] = False
+
+        counts = (ahead == window) & (terminated.cumsum(axis=-1) - terminated == 0)
+        steps = counts.sum(axis=-1)
+        next_obs = rings.read("next_obs", column, step + steps - 1)
+        if self.relabeller:
+            next_obs["desired_goal"][chosen] = goal
+        total = (reward * counts * self.gamma ** np.arange(self.n_step)).sum(axis=-1)
+        discount = np.where((terminated & counts).any(axis=-1), 0.0, self.gamma**steps)
+        action = rings.read("action", column, step)
+        return Transitions(obs, action, total.astype(np.float32), discount.astype(np.float32), next_obs)
