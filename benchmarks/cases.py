@@ -15,7 +15,11 @@ class Case(NamedTuple):
     epochs: int = 0
 
 
+WARMUP_STEPS = 320  # of the off-policy cases, which then make one update per step
+
 CASES = {
     "ppo-cartpole": Case("ppo", "CartPole-v1", 16, 128, 512, 64, 8192, 81_920, epochs=4),
     "ppo-cheetah": Case("ppo", "HalfCheetah-v5", 16, 128, 64, 64, 4096, 20_480, epochs=10),
+    "sac-cheetah": Case("sac", "HalfCheetah-v5", 8, 1, 256, 256, 400, 640),
+    "ddpg-cheetah": Case("ddpg", "HalfCheetah-v5", 8, 1, 256, 256, 400, 1200),
 }

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from stable_baselines3.common.env_util import make_vec_env
 
-from cases import CASES
+from cases import CASES, WARMUP_STEPS
 
 
 def main(library: str, name: str, threads: str) -> None:
@@ -18,6 +18,8 @@ def main(library: str, name: str, threads: str) -> None:
     torch.set_num_threads(int(threads))
     layers = [case.width] * 2
     settings: dict[str, Any] = {"n_steps": case.rollout_steps, "n_epochs": case.epochs}
+    if case.agent != "ppo":
+        settings = {"train_freq": case.rollout_steps, "gradient_steps": case.envs, "learning_starts": WARMUP_STEPS}
     algorithm = getattr(importlib.import_module(library), case.agent.upper())
     env = make_vec_env(case.env, case.envs, seed=0)
     model = algorithm(

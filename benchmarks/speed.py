@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from cases import CASES, Case
+from cases import CASES, WARMUP_STEPS, Case
 from runs import HERE, on_cores, report, train
 
 PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
@@ -42,9 +42,12 @@ def time_ours(case: Case, ranks: int, cores: int) -> float:
         f"total_steps={case.untimed_steps + case.timed_steps}",
         f"log.every={case.untimed_steps}",
         "eval.episodes=0",
-        f"agent.minibatch_size={case.batch_size}",
-        f"agent.epochs={case.epochs}",
+        "checkpoint.every=0",
     ]
+    if case.agent == "ppo":
+        settings += [f"agent.minibatch_size={case.batch_size}", f"agent.epochs={case.epochs}"]
+    else:
+        settings += [f"agent.batch_size={case.batch_size}", f"agent.warmup_steps={WARMUP_STEPS}"]
     with tempfile.TemporaryDirectory() as folder:
         first, *_, last = train(Path(folder), settings, ranks, cores)
     return (last["timesteps"] - first["timesteps"]) / (last["time/total"] - first["time/total"])

@@ -10,6 +10,12 @@ total_steps: 1_000_000
 schedule_steps: null  # the span of all schedules; null is the run's first total_steps
 scale_with_ranks: false  # true reads env.count, batch sizes and buffer sizes as per rank
 run_dir: null  # null is runs/<env>/<agent>/<time>-<short id>
+resume: false  # go on from run_dir's newest whole checkpoint, with its saved config as the base
+init_from: null  # a model whose weights a new run starts from
+init_parts: null  # such as [actor]; null takes all
+max_minutes: null  # save and stop before this wall time
+hang_timeout: 300  # seconds without progress on a rank before the job is ended; 0 is never
+device: auto  # auto, cpu or gpu
 threads: null  # per rank; null is the rank's share of its node's cores
 checksum_every: 100_000  # how often the ranks compare their copies of the shared state
 
@@ -25,7 +31,8 @@ env:
 
 log:
   every: 10_000
-  formats: [stdout, csv, tensorboard]  # also: json
+  formats: [stdout, csv, tensorboard]  # also: json, wandb
+  wandb_finish_seconds: 60  # how long a job that has ended waits for W&B; at most 500
 
 eval:
   every: 50_000  # a finished run is evaluated in any case
@@ -36,3 +43,15 @@ video:
   enabled: true  # films the last evaluation
   every: 0  # and earlier ones
   episodes: 1  # in each video
+
+checkpoint:
+  every: 100_000  # a finished or stopped run is saved in any case
+  keep: 2
+  replay: true  # false makes checkpoints small, and resuming an off-policy run inexact
+
+wandb:  # for wandb.init; add other arguments with +wandb.NAME=VALUE
+  project: oarlock
+  entity: null
+  group: null
+  tags: null
+  mode: null  # online or offline; null is W&B's own setting

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import hypothesis
+import jax
 import pytest
 
 hypothesis.settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
@@ -11,6 +12,12 @@ hypothesis.settings.load_profile("quick")
 os.environ["PYTHONPATH"] = str(Path(__file__).parent)
 os.environ["PJRT_NPROC"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 pytest.register_assert_rewrite("jobs")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def compile_each_program_once(tmp_path_factory):
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 @pytest.fixture(autouse=True)

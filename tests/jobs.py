@@ -1,5 +1,6 @@
 """Starting real jobs and reading what they leave."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -19,7 +20,9 @@ from oarlock.logs.tables import read_rows
 from oarlock.stores import models
 
 ROOT = Path(__file__).parents[1]
-MPIRUN = shlex.split(os.environ.get("OARLOCK_TEST_MPIRUN", "mpirun"))
+MPICH = [str(Path(sys.executable).with_name("mpirun"))]
+OPEN_MPI = shlex.split("mpirun.openmpi --oversubscribe --allow-run-as-root --bind-to none -x MPI4PY_MPIABI=openmpi")
+MPIRUN = OPEN_MPI if os.environ.get("OARLOCK_TEST_MPI") == "openmpi" else MPICH
 QUIET = ("eval.episodes=0", "threads=1", "log.formats=[csv]")
 TINY_PPO = (
     "tuned=none",
@@ -27,6 +30,10 @@ TINY_PPO = (
     "agent.minibatch_size=32",
     "agent.epochs=2",
     "agent.network.hidden=[16]",
+)
+TINY_OFF_POLICY = (
+    *("tuned=none", "agent.network.hidden=[16]", "agent.batch_size=20", "agent.buffer_size=400"),
+    *("agent.rollout_steps=5", "agent.warmup_steps=60", "agent.updates_per_step=0.13"),
 )
 
 
@@ -93,12 +100,35 @@ def task(env, *settings):
     return Task(build(load_config([f"env={env}", *settings], 1)["env"], "env", EnvSettings))
 
 
-def assert_same_on_1_2_and_3_ranks(*settings):
-    one, *others = (train(f"on_{ranks}", *settings, ranks=ranks) for ranks in (1, 2, 3))
-    assert rows(one)[-1]["grad_steps"] >= 8
-    for other in others:
-        np.testing.assert_allclose(weights(other), weights(one), rtol=0, atol=1e-4)
-        for ours, theirs in zip(rows(one), rows(other), strict=True):
-            assert ours.keys() == theirs.keys()
-            assert all(ours[name] == theirs[name] for name in ("timesteps", "grad_steps", "episodes"))
-            np.testing.assert_allclose([theirs[name] for name in ours], list(ours.values()), rtol=1e-2, atol=1e-3)
+def assert_same_on_1_2_and_3_ranks(*experiments):
+    """Each experiment is a list of settings. They share their launches, which cost more than their training."""
+    runs = [[*QUIET, *settings] for settings in experiments]
+    for ranks in (2, 3):
+        loop = f"for n, run in enumerate({runs}): oarlock.train(*run, f'run_dir=on_{ranks}/{{n}}')"
+        on_ranks(ranks, f"import oarlock\n{loop}")
+    for n, settings in enumerate(experiments):
+        one = train(f"on_1/{n}", *settings)
+        assert rows(one)[-1]["grad_steps"] >= 8
+        for other in (f"on_2/{n}", f"on_3/{n}"):
+            np.testing.assert_allclose(weights(other), weights(one), rtol=0, atol=1e-4, err_msg=str(settings))
+            for ours, theirs in zip(rows(one), rows(other), strict=True):
+                assert ours.keys() == theirs.keys()
+                assert all(ours[name] == theirs[name] for name in ("timesteps", "grad_steps", "episodes"))
+                np.testing.assert_allclose([theirs[name] for name in ours], list(ours.values()), rtol=1e-2, atol=1e-3)
+
+
+def status(run_dir):
+    return json.loads(Path(run_dir, "run.json").read_text())["status"]
+
+
+def log(run_dir):
+    return Path(run_dir, "train.log").read_text()
+
+
+def signalling(name="SIGUSR1", at=1, rank=0):
+    """A setting with which one rank signals itself at a step of its own, if `arm()` was called."""
+    return f"env.wrappers=[{{_target_:toys.Signalling,name:{name},at:{at},rank:{rank}}}]"
+
+
+def arm():
+    Path("armed").touch()

@@ -1,6 +1,7 @@
 """Small environments with one oddity each. Use them as env=toys:<Name>-v0."""
 
 import os
+import re
 import signal
 import sys
 import time
@@ -11,6 +12,8 @@ import numpy as np
 from gymnasium import spaces
 
 from oarlock.ranks.launch import launched
+
+GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
 
 
 class Counter(gymnasium.Env):
@@ -53,6 +56,14 @@ class Faulty(Counter):
                     os._exit(0)
                 case "kill":
                     os.kill(os.getpid(), signal.SIGKILL)
+                case "sleep":
+                    time.sleep(1000)
+                case "hold_the_gil":
+                    re.match("(a+)+$", "a" * 99 + "b")
+                case "freeze":
+                    os.kill(os.getpid(), signal.SIGSTOP)
+                case "huge_reward":
+                    reward = 1e30
                 case "nan_observation":
                     obs = obs * np.nan
                 case "inf_reward":
@@ -120,5 +131,84 @@ class Wordy(Counter):
     observation_space = spaces.Text(5)
 
 
-for _toy in (Counter, Faulty, Guess, Slow, Wordy):
+class Unseeded(Counter):
+    def step(self, action):
+        self.obs[1] = np.random.default_rng().random()
+        return super().step(action)
+
+
+class Bits(gymnasium.Env):
+    """Set bits to match a goal, one flip per step. A match earns 0 and ends the episode; any other step costs 1."""
+
+    def __init__(self, size=12):
+        self.observation_space = spaces.Dict(dict.fromkeys(GOAL_KEYS, spaces.MultiBinary(size)))
+        self.action_space, self.size = spaces.Discrete(size), size
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.bits, self.goal = self.np_random.integers(2, size=(2, self.size), dtype=np.int8)
+        self.steps = 0
+        return dict(zip(GOAL_KEYS, (self.bits, self.bits, self.goal), strict=True)), {}
+
+    def step(self, action):
+        self.bits[action] ^= 1
+        self.steps += 1
+        obs, match = (
+            dict(zip(GOAL_KEYS, (self.bits, self.bits, self.goal), strict=True)),
+            (self.bits == self.goal).all(),
+        )
+        return obs, match - 1.0, match, self.steps == self.size, {"is_success": match}
+
+    def compute_reward(self, achieved, desired, info):
+        return (achieved == desired).all(axis=-1) - 1.0
+
+
+class Line(gymnasium.Env):
+    """Walks 0, 1, 2... from a start of its own. Being at the goal earns 5, less a toll that is in the step's info."""
+
+    observation_space = spaces.Dict(dict.fromkeys(GOAL_KEYS, spaces.Box(-np.inf, np.inf, (1,))))
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, lengths=(3,), goal=-1, crashes=False, ends=False):
+        self.lengths, self.goal, self.crashes, self.ends, self.episode = lengths, goal, crashes, ends, -1
+        self.asked = False
+
+    def reset(self, seed=None, options=None):
+        self.episode += 1
+        self.at = 100 * self.episode
+        return self._obs(), {}
+
+    def step(self, action):
+        assert not self.asked, "the rules were asked of an instance that trains"
+        self.at += 1
+        info = {"toll": self.at % 100 / 8, "note": "text"}
+        last = self.at % 100 == self.lengths[self.episode % len(self.lengths)]
+        ended = (self.ends and self.at == self.goal) or (self.crashes and last)
+        return self._obs(), 5 * (self.at == self.goal) - info["toll"], ended, last, info
+
+    def _obs(self):
+        return dict(zip(GOAL_KEYS, np.float32([[self.at], [self.at], [self.goal]]), strict=True))
+
+    def compute_reward(self, achieved, desired, info):
+        self.asked = True
+        return 5 * (achieved == desired)[..., 0] - info["toll"] - 1000 * (achieved < 0)[..., 0]
+
+    def compute_terminated(self, achieved, desired, info):
+        return self.ends and bool(np.linalg.norm(achieved - desired) == 0)  # one answer for a batch, like the mazes
+
+
+class Signalling(gymnasium.Wrapper):
+    def __init__(self, env, name, at, rank):
+        super().__init__(env)
+        self.number, self.steps_left = getattr(signal, name), at if rank == launched()[1] else 0
+
+    def step(self, action):
+        self.steps_left -= 1
+        if self.steps_left == 0 and Path("armed").exists():
+            Path("armed").unlink()
+            os.kill(os.getpid(), self.number)
+        return super().step(action)
+
+
+for _toy in (Counter, Faulty, Guess, Slow, Wordy, Unseeded, Bits, Line):
     gymnasium.register(f"{_toy.__name__}-v0", _toy)

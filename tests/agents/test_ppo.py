@@ -27,24 +27,14 @@ def test_learns_every_kind_of_action_and_the_saved_policy_agrees(actions):
 
 
 def test_ranks_do_not_change_the_experiment():
-    """The 20 rows of a minibatch come unevenly from 8 slots, which lie unevenly on 3 ranks."""
-    jobs.assert_same_on_1_2_and_3_ranks(
-        "agent.rollout_steps=25",
-        "agent.minibatch_size=20",
-        "agent.epochs=2",
-        "agent.learning_rate=1e-3",
-        "+env.kwargs.max_episode_steps=30",
-        "total_steps=600",
-        "log.every=200",
-    )
-
-
-def test_all_ranks_stop_early_together_though_their_episodes_differ():
-    options = ("agent.target_kl=0.002", "agent.recompute_advantages=true", "agent.value_clip=0.2", "agent.epochs=30")
-    jobs.assert_same_on_1_2_and_3_ranks(
-        *TINY_PPO, *options, "env=CartPole-v1", "agent.learning_rate=4e-3", "total_steps=384"
-    )
-    assert 3 * 4 < rows("on_3")[-1]["grad_steps"] < 3 * 4 * 30
+    # The 20 rows of a minibatch come unevenly from 8 slots, which lie unevenly on 3 ranks.
+    uneven = ["agent.rollout_steps=25", "agent.minibatch_size=20", "agent.epochs=2", "agent.learning_rate=1e-3"]
+    uneven += ["+env.kwargs.max_episode_steps=30", "total_steps=600", "log.every=200"]
+    # All ranks must stop their epochs together, though their episodes differ in length.
+    stopping = [*TINY_PPO, "env=CartPole-v1", "agent.target_kl=0.002", "agent.epochs=30", "agent.learning_rate=4e-3"]
+    stopping += ["agent.recompute_advantages=true", "agent.value_clip=0.2", "total_steps=384"]
+    jobs.assert_same_on_1_2_and_3_ranks(uneven, stopping)
+    assert 3 * 4 < rows("on_3/1")[-1]["grad_steps"] < 3 * 4 * 30
 
 
 def test_the_same_command_gives_the_same_bits_with_or_without_evaluation_and_video():

@@ -31,6 +31,18 @@ MISTAKES = {
     "agent.network.hidden=[64,0]": "greater than or equal to 1",
     "agent.rollout_steps=1e12": "Lower agent.rollout_steps",
     "log.formats=[cvs]": "'csv'",
+    "agent=ddpg env=CartPole-v1": "DDPG cannot drive the actions Discrete(2). Use agent=sac or agent=ppo.",
+    "agent=sac env=toys:Guess-v0 +env.kwargs.actions=grid": "Use agent=ppo.",
+    "agent=sac env=toys:Guess-v0 +env.kwargs.actions=unbounded": "SAC needs finite action bounds",
+    "agent=ddpg env=toys:Guess-v0 +env.kwargs.actions=unbounded": "DDPG needs finite action bounds",
+    "agent=sac agent.her.strategy=future": "which Pendulum-v1 lacks. Use agent.her=null",
+    "agent=sac agent.buffer_size=1e12": "The replay would take 30,733.6 GiB on one node",
+    "agent=tqc agent.dropped_quantiles=25": "must be less than agent.quantiles=25",
+    "agent.network.kind=simba agent.network.hidden=[8,16]": "must all have one width",
+    "env.wrappers=[{_target_:gymnasium.wrappers.Nothing}]": "cannot be imported",
+    "env.wrappers=[{_target_:oarlock.envs.wrappers.ObservationNoise,sd:1}]": "unexpected keyword argument 'sd'",
+    "resume=true": "needs run_dir",
+    "init_from=nowhere": "There is no model at nowhere",
     "tuned=non": "Did you mean none?",
     "ppo": "Cannot read 'ppo'",
     "run_dir=file/run": "file is not a folder",
@@ -42,7 +54,7 @@ MISTAKES = {
 def test_a_mistake_is_named_and_leaves_nothing(mistake):
     Path("file").touch()
     with pytest.raises(oarlock.OarlockError, match=re.escape(MISTAKES[mistake])):
-        oarlock.train("threads=1", mistake)
+        oarlock.train("threads=1", *mistake.split())
     assert list(Path().iterdir()) == [Path("file")]
 
 

@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -25,6 +24,8 @@ def test_collectives_on_3_ranks():
         assert world.host_sum([1e-12 * world.rank + 1])[0] - 3 > 2e-12
         thrice = jax.jit(lambda x: jax.lax.fori_loop(0, 3, lambda _, x: world.sum(x), x))
         assert thrice(np.float32([world.rank, 1])).tolist() == [27, 27]
+        via_host = jax.jit(lambda x: world._sum_on_host(x, jax.ShapeDtypeStruct(x.shape, x.dtype)))  # as on a GPU
+        assert via_host(np.float32([world.rank, 1])).tolist() == [3, 3]
         placement = locate_ranks(world)
         assert placement.neighbours == [0, 1, 2]
         assert placement.cores == max(1, len(os.sched_getaffinity(0)) // 3)
@@ -46,20 +47,20 @@ def test_ranks_sleep_while_rank_0_is_busy():
     )
 
 
-@pytest.mark.parametrize(("fault", "rank"), [("raise", 1), ("raise", "null"), ("exit", 2), ("vanish", 1), ("kill", 0)])
+@pytest.mark.parametrize(("fault", "rank"), [("raise", "null"), ("exit", 1), ("vanish", 1), ("kill", 0)])
 def test_any_failure_ends_the_whole_job(fault, rank):
     settings = ("env=toys:Faulty-v0", f"+env.kwargs={{fault:{fault},rank:{rank}}}", "run_dir=run")
-    result = launch(*TINY_PPO, *QUIET, *settings, ranks=3, fails=True)
+    result = launch(*TINY_PPO, *QUIET, *settings, ranks=3 if rank == "null" else 2, fails=True)
     assert time.time() - float(Path("fault_time").read_text()) < 20
     assert not [
         p
         for p in psutil.process_iter(["cwd", "cmdline"])
         if p.info["cwd"] == str(Path.cwd()) and "run_dir=run" in p.info["cmdline"]
     ]
+    assert jobs.status("run") == "failed"
     if fault in ("raise", "exit"):
         assert result.stderr.count("Traceback") == 1
         assert f"Rank {rank} on " in result.stderr or rank == "null"
-        assert json.loads(Path("run/run.json").read_text())["status"] == "failed"
     if fault == "raise":
         assert "RuntimeError: the simulator broke" in Path("run/train.log").read_text()
 

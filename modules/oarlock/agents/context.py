@@ -48,7 +48,10 @@ class Context:
 
 @runtime_checkable
 class Algorithm(Protocol):
-    """The dataclass that `agent._target_` names, holding the `agent.*` settings."""
+    """The dataclass that `agent._target_` names, holding the `agent.*` settings.
+
+    It may list those that a checkpoint depends on in a class variable `fixed_on_resume`.
+    """
 
     def learner(self, context: Context) -> Agent:
         """This rank's agent. It may refuse the task."""

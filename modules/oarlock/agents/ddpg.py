@@ -69,7 +69,7 @@ class DeterministicActorCritic:
     def __init__(self, settings: DDPG, actions: ActionShape) -> None:
         self.settings, self.critics = settings, settings.make_critics(settings.quantiles)
         self.actor = DeterministicActor(settings.network.clone(), actions)
-        self.with_targets = ("critic", "actor") if settings.target_actor else ("critic",)
+        self.with_targets: tuple[str, ...] = ("critic", "actor") if settings.target_actor else ("critic",)
         exploration = settings.noise_std, settings.noise_correlation, settings.random_actions
         self.policy = DDPGPolicy(self.actor, settings.observation_clip, settings.raw_observation_clip, *exploration)
 

@@ -4,7 +4,7 @@ import logging
 import math
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Annotated, Literal, NamedTuple, Protocol
+from typing import Annotated, ClassVar, Literal, NamedTuple, Protocol
 
 import flax.linen as nn
 import jax
@@ -67,6 +67,11 @@ class OffPolicy:
     actor_weight_decay: NonNegative | None
     adam_epsilon: Positive
     network: nn.Module
+
+    fixed_on_resume: ClassVar = (
+        *("buffer_size", "her", "critics", "quantiles", "critic_layer_norm"),
+        *("normalize_observations", "learn_temperature", "target_actor"),
+    )
 
     def __post_init__(self) -> None:
         if self.dropped_quantiles >= self.quantiles:
@@ -294,3 +299,7 @@ class OffPolicyLearner:
         self._moments, self.grad_steps = state.shared["normalizer"], state.shared["grad_steps"]
         if "replay" in state.shared:
             self._rings.restore(State(state.shared["replay"], [slot["replay"] for slot in state.slots]))
+        else:
+            log.warning(
+                "The checkpoint holds no replay. Updates pause until agent.warmup_steps of new steps are stored."
+            )

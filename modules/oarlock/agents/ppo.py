@@ -4,7 +4,7 @@ import logging
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import flax.linen as nn
 import jax
@@ -48,6 +48,8 @@ class PPO:
     weight_decay: NonNegative
     adam_epsilon: Positive
     network: nn.Module
+
+    fixed_on_resume: ClassVar = ("normalize_observations",)
 
     def learner(self, context: Context) -> "PPOLearner":
         return PPOLearner(self, context)

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from oarlock.entry.stopping import listening
+
 if TYPE_CHECKING:
     from oarlock.agents.saved import SavedPolicy
 
@@ -20,12 +22,13 @@ def train(*overrides: str) -> Run:
 
     In one process a failure raises. With more, it ends the job, because the other ranks could not go on.
     """
-    from oarlock.entry.failures import whole_job
+    with listening(until_exit=False) as stop:
+        from oarlock.entry.failures import whole_job
 
-    with whole_job(report=False) as (world, messages):
-        from oarlock.entry.job import run_job
+        with whole_job(report=False) as (world, messages):
+            from oarlock.entry.job import run_job
 
-        return run_job(world, messages, overrides, ["oarlock", "train"])
+            return run_job(world, messages, stop, overrides, ["oarlock", "train"])
 
 
 def load_policy(model: str | Path) -> "SavedPolicy":

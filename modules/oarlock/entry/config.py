@@ -15,6 +15,8 @@ from omegaconf import OmegaConf
 
 from oarlock.core.errors import OarlockError, suggest
 from oarlock.core.settings import TARGET
+from oarlock.stores.files import DamagedError
+from oarlock.stores.run_folder import CONFIG, holds_run
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the configs inside the package, and a checkout beside it.
@@ -26,12 +28,58 @@ _TEXT_KEYS = ("run_dir", "init_from")
 
 
 def load_config(words: Sequence[str], ranks: int) -> dict[str, Any]:
-    """The resolved config, with global sizes."""
+    """The resolved config, with global sizes. For a resumed run, it is the saved one with the typed changes."""
     overrides = [_parse(word) for word in words]
+    typed = {override.key_or_group: override.value() for override in overrides}
+    resuming = str(typed.get("resume")).lower() in ("true", "1", "yes", "on") and typed.get("run_dir")
+    if resuming and (saved := saved_config(Path(str(typed["run_dir"])).expanduser())):
+        return _on_top_of(saved, overrides, ranks)
     config = _compose(overrides)
     if config["scale_with_ranks"] is True:
         _scale(config, _PER_RANK, ranks)
     return config
+
+
+def saved_config(run_dir: Path) -> dict[str, Any] | None:
+    if not (holds_run(run_dir) and (run_dir / CONFIG).exists()):
+        return None
+    try:
+        config: Any = OmegaConf.to_container(OmegaConf.load(run_dir / CONFIG))
+        return dict(config) if config["agent"]["name"] and config["env"]["id"] and config["tuned"] else None
+    except (OSError, ValueError, LookupError, TypeError, yaml.YAMLError) as error:
+        raise DamagedError(run_dir / CONFIG, repr(error)) from error
+
+
+def _on_top_of(saved: dict[str, Any], overrides: Sequence[Override], ranks: int) -> dict[str, Any]:
+    choices = {"agent": saved["agent"]["name"], "env": saved["env"]["id"], "tuned": saved["tuned"]}
+    for override in overrides:
+        group, choice = override.key_or_group, str(override.value())
+        if group in choices and choice != choices[group]:
+            raise OarlockError(f"A resumed run cannot change {group} from {choices[group]} to {choice}.")
+    values = [override for override in overrides if override.key_or_group not in _GROUPS]
+    # Today's files supply the keys that did not exist when the run was saved.
+    defaults = _compose([_parse(f"{group}='{choices[group]}'") for group in ("agent", "env")])
+    config = _merged(defaults, saved)
+    for override in values:
+        *sections, name = override.key_or_group.split(".")
+        change: Any = {name: override.value()}
+        for section in reversed(sections):
+            change = {section: change}
+        config = _merged(config, change)
+    keys = {override.key_or_group for override in values}
+    if config["scale_with_ranks"] if "scale_with_ranks" in keys else defaults["scale_with_ranks"]:
+        _scale(config, [key for key in _PER_RANK if key in keys], ranks)  # the saved sizes are global already
+    return config
+
+
+def _merged(base: Any, changes: Any) -> Any:
+    if (
+        isinstance(base, dict)
+        and isinstance(changes, dict)
+        and changes.get(TARGET, base.get(TARGET)) == base.get(TARGET)
+    ):
+        return base | {name: _merged(base.get(name), value) for name, value in changes.items()}
+    return changes
 
 
 def leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,6 +1,7 @@
 """Whatever goes wrong on any rank ends the whole job, with one report."""
 
 import contextlib
+import errno
 import logging
 import socket
 import traceback
@@ -24,6 +25,10 @@ def whole_job(report: bool) -> Iterator[tuple[World, Messages]]:
         except BaseException as error:
             if isinstance(error, OarlockError):
                 text = str(error)
+            elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                text = f"The disk is full: {error}. Earlier checkpoints are whole: make room, then use resume=true."
+            elif isinstance(error, KeyboardInterrupt):
+                text = "Interrupted again, before the run could be saved."
             else:
                 text = f"Rank {world.rank} on {socket.gethostname()} failed.\n{traceback.format_exc().rstrip()}"
             if not isinstance(world, Solo):

@@ -1,6 +1,9 @@
 """One training job: check the settings, claim this rank's share of the machine, and run."""
 
+import contextlib
 import dataclasses
+import importlib.util
+import math
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,9 +14,12 @@ from oarlock.core.settings import build
 from oarlock.entry.api import Run
 from oarlock.entry.config import load_config
 from oarlock.entry.settings import Settings
+from oarlock.entry.stopping import StopRequest
 from oarlock.logs.messages import Messages
+from oarlock.ranks.devices import claim_device
 from oarlock.ranks.launch import World
 from oarlock.ranks.placement import limit_threads, locate_ranks
+from oarlock.ranks.watchdog import Watchdog
 from oarlock.stores.run_folder import check_usable, default_run_dir
 
 
@@ -23,23 +29,41 @@ def show_config(world: World, words: Sequence[str]) -> None:
         print(yaml.safe_dump(config, sort_keys=False), end="")
 
 
-def run_job(world: World, messages: Messages, words: Sequence[str], program: list[str]) -> Run:
+def run_job(world: World, messages: Messages, stop: StopRequest, words: Sequence[str], program: list[str]) -> Run:
     placement = locate_ranks(world)
+    settings = _checked_settings(world, words)
+    stop.max_seconds = 60 * (settings.max_minutes or math.inf)
+    limit_threads(settings.threads or placement.cores)
+
+    with contextlib.closing(Watchdog(world.rank, settings.hang_timeout)) as watchdog:
+        world.on_pulse, world.longest_wait = watchdog.beat, watchdog.long_timeout + watchdog.timeout
+        with watchdog.patience():
+            device = claim_device(settings.device, world, placement.neighbours.index(world.rank))
+            # These import JAX, so the mistakes above are reported sooner.
+            from oarlock.entry.outputs import Job
+            from oarlock.entry.wiring import Training
+
+            training = Training(settings, Job(world, placement, device, watchdog, messages, program, list(words)))
+        return training.run(stop)
+
+
+def _checked_settings(world: World, words: Sequence[str]) -> Settings:
     settings = build(load_config(words, world.size), "", Settings)
     if settings.env.count < world.size:
         raise OarlockError(
             f"There are {world.size} ranks but only {settings.env.count} environments. Set env.count={world.size} or "
             "more, or scale_with_ranks=true to read counts and batch sizes as per rank."
         )
+    if settings.resume and not settings.run_dir:
+        raise OarlockError("resume=true needs run_dir, the folder of the run to go on with.")
+    if settings.init_parts is not None and not settings.init_from:
+        raise OarlockError("init_parts needs init_from, the model to take them from.")
+    if "wandb" in settings.log.formats and not importlib.util.find_spec("wandb"):
+        raise OarlockError("log.formats has wandb, which needs an extra: pip install '.[wandb]'.")
     run_dir = settings.run_dir or default_run_dir(settings.env.id, settings.agent["name"])
     run_dir = world.gather(str(Path(run_dir).expanduser().absolute()))[0]
     if world.rank == 0:
-        check_usable(Path(run_dir), resume=False)
-    settings = dataclasses.replace(
+        check_usable(Path(run_dir), settings.resume)
+    return dataclasses.replace(
         settings, run_dir=run_dir, schedule_steps=settings.schedule_steps or settings.total_steps
     )
-    limit_threads(settings.threads or placement.cores)
-
-    from oarlock.entry.wiring import Training  # imports JAX, so mistakes above are reported sooner
-
-    return Training(settings, world, placement).run(messages, [*program, *words])

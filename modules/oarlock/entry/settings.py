@@ -5,14 +5,16 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from oarlock.core.settings import Count, Whole
+from oarlock.core.settings import Count, NonNegative, Positive, Whole
 from oarlock.envs.task import EnvSettings
+from oarlock.ranks.devices import Device
 
 
 @dataclass(frozen=True)
 class LogSettings:
     every: Whole
-    formats: tuple[Literal["stdout", "csv", "tensorboard", "json"], ...]
+    formats: tuple[Literal["stdout", "csv", "tensorboard", "json", "wandb"], ...]
+    wandb_finish_seconds: Annotated[Positive, Field(le=500)]
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,25 @@ class VideoSettings:
 
 
 @dataclass(frozen=True)
+class CheckpointSettings:
+    every: Whole
+    keep: Count
+    replay: bool
+
+
+@dataclass(frozen=True)
 class Settings:
     seed: Whole
     total_steps: Count
     schedule_steps: Count | None
     scale_with_ranks: bool
     run_dir: Annotated[str, Field(min_length=1)] | None
+    resume: bool
+    init_from: str | None
+    init_parts: tuple[str, ...] | None
+    max_minutes: NonNegative | None
+    hang_timeout: NonNegative
+    device: Device
     threads: Annotated[Count, Field(le=1024)] | None
     checksum_every: Whole
     tuned: str
@@ -44,3 +59,5 @@ class Settings:
     log: LogSettings
     eval: EvalSettings
     video: VideoSettings
+    checkpoint: CheckpointSettings
+    wandb: dict[str, Any]

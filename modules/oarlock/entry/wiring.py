@@ -1,40 +1,37 @@
 """Builds a run's parts from its settings, and puts them in the loop."""
 
+import dataclasses
 import logging
-import os
 import shlex
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
-
-import jax
-import yaml
 
 from oarlock.agents.context import Algorithm, Context
 from oarlock.agents.saved import model_card
 from oarlock.agents.worker import Worker
 from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
-from oarlock.core.protocols import Agent, Hook, Sink
+from oarlock.core.protocols import Agent, Hook
 from oarlock.core.settings import build, describe
 from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
+from oarlock.entry import outputs, restarts
 from oarlock.entry.api import Run
-from oarlock.entry.provenance import provenance
+from oarlock.entry.config import saved_config
 from oarlock.entry.settings import Settings
 from oarlock.envs.sync import SyncEnvironments
 from oarlock.envs.task import Task
-from oarlock.logs import console, tables
-from oarlock.logs.messages import Messages
-from oarlock.ranks.launch import World
-from oarlock.ranks.placement import Placement, free_memory
-from oarlock.stores import run_folder
-from oarlock.stores.files import replacing
+from oarlock.logs import console
+from oarlock.logs.wandb import WandB
+from oarlock.ranks.placement import free_memory
+from oarlock.stores.checkpoints import Checkpoints, saved_in
+from oarlock.stores.run_folder import RunFolder, Status, check_usable
 from oarlock.training import loop
+from oarlock.training.checkpointing import Checkpointing
 from oarlock.training.evaluation import Evaluator
 from oarlock.training.guards import ReplicaCheck
-from oarlock.training.hooks import Evaluation, Models, Videos
+from oarlock.training.hooks import Evaluation, Forwarding, Models, Videos
 from oarlock.training.journal import Journal
 
 log = logging.getLogger(__name__)
@@ -43,102 +40,130 @@ log = logging.getLogger(__name__)
 class Training:
     """Making one checks all that can be checked, and writes nothing."""
 
-    def __init__(self, settings: Settings, world: World, placement: Placement) -> None:
-        self.settings, self.world, self.placement = settings, world, placement
-        jax.config.update("jax_cpu_enable_async_dispatch", False)  # we wait for every result at once
+    def __init__(self, settings: Settings, job: outputs.Job) -> None:
+        self.settings, self.job, world = settings, job, job.world
         self.dir = Path(str(settings.run_dir))
         self.stopwatch = Stopwatch()
-        self.progress = Progress(settings.total_steps, settings.schedule_steps or settings.total_steps)
-        self.slots = Slots(settings.env.count, world.rank, world.size)
+        self.wandb: WandB | None = None
 
-        self.algorithm: Algorithm = build({k: v for k, v in settings.agent.items() if k != "name"}, "agent")
-        if not isinstance(self.algorithm, Algorithm):
+        algorithm: Algorithm = build({k: v for k, v in settings.agent.items() if k != "name"}, "agent")
+        if not isinstance(algorithm, Algorithm):
             raise OarlockError("agent._target_ must name a dataclass with a learner method.")
-        self.task = Task(settings.env)
-        node_slots = sum(len(Slots(settings.env.count, rank, world.size)) for rank in placement.neighbours)
-        context = Context(world, self.slots, self.task, settings.seed, node_slots, free_memory())
-        self.agent: Agent = self.algorithm.learner(context)
-        self.envs = SyncEnvironments(self.task, self.slots, settings.seed, self.agent.info_fields, world.pulse)
-        self.worker = Worker(self.envs, self.agent.policy, self.slots, settings.seed, self.stopwatch)
-        self.evaluator = Evaluator(self.task, self.agent.policy, world, settings.seed, settings.eval.max_steps)
-        self.journal = Journal(self.agent, world, self.stopwatch, settings.log.every)
+        self.config = describe(settings, named=False) | {
+            "agent": {"name": settings.agent["name"]} | describe(algorithm)
+        }
+        resuming = settings.resume and world.gather(bool(saved_in(self.dir / "checkpoints")))[0]
+        self.changes = restarts.changes(saved_config(self.dir) or {}, self.config) if resuming else {}
+        restarts.refuse_fixed(self.changes, algorithm)
 
-    def run(self, messages: Messages, command: list[str]) -> Run:
-        settings, world = self.settings, self.world
+        task, slots = Task(settings.env), Slots(settings.env.count, world.rank, world.size)
+        node_slots = sum(len(Slots(settings.env.count, rank, world.size)) for rank in job.placement.neighbours)
+        self.agent: Agent = algorithm.learner(Context(world, slots, task, settings.seed, node_slots, free_memory()))
+        if settings.init_from and not resuming:
+            restarts.start_from(self.agent, settings.init_from, settings.init_parts)
+        self.envs = SyncEnvironments(task, slots, settings.seed, self.agent.info_fields, world.pulse)
+        self.worker = Worker(self.envs, self.agent.policy, slots, settings.seed, self.stopwatch)
+        self.evaluator = Evaluator(task, self.agent.policy, world, settings.seed, settings.eval.max_steps)
+        self.journal = Journal(self.agent, world, self.stopwatch, settings.log.every)
+        card = {"agent": settings.agent["name"], "seed": settings.seed} | model_card(self.agent.policy, task)
+        self.models = Models(self.agent, self.journal, self.dir / "models", card)
+        self.checkpointing = Checkpointing(
+            Checkpoints(self.dir / "checkpoints", world, slots),
+            {"agent": self.agent, "worker": self.worker, "envs": self.envs, "journal": self.journal},
+            self.models,
+            self.stopwatch,
+            job.watchdog.patience,
+            settings.checkpoint.every,
+            settings.checkpoint.keep,
+            settings.checkpoint.replay,
+        )
+
+    def run(self, wants_to_stop: Callable[[], bool]) -> Run:
+        world, watchdog = self.job.world, self.job.watchdog
         with ExitStack() as stack:
             stack.callback(self.envs.close)
             stack.callback(self.evaluator.close)
-            world.gather(None)  # every rank has passed its checks before anything is written
-            hooks: list[Hook] = [
-                ReplicaCheck(self.agent, world, settings.checksum_every),
-                Evaluation(
-                    self.evaluator,
-                    self.agent,
-                    self.journal,
-                    self.stopwatch,
-                    settings.eval.every,
-                    settings.eval.episodes,
-                ),
-                self.journal,
-            ]
-            if world.rank == 0:
-                folder = stack.enter_context(closing(run_folder.RunFolder(self.dir)))
-                run_folder.check_usable(self.dir, resume=False)
-                self._open(folder, messages, command)
-                self.journal.sinks = [stack.enter_context(closing(sink)) for sink in self._sinks()]
-                hooks += self._rank_0s_hooks(stack)
+            with watchdog.patience():
+                world.gather(None)  # every rank has passed its checks before anything is written
+                folder = stack.enter_context(closing(RunFolder(self.dir))) if world.rank == 0 else None
+                if folder:
+                    check_usable(self.dir, self.settings.resume)  # again, now that no other job can come between
+                progress = self._starting_point(folder)
+                hooks = self._hooks(folder, progress, stack)
+                watchdog.watch_folder(self.dir, owner=world.rank == 0)
 
-            self.journal.start(self.progress)
-            loop.train(self.progress, self.agent, self.worker, self.journal, hooks, world, self.stopwatch)
-            if world.rank == 0:
-                folder.report("finished")
-        log.info(f"Finished. The results are in {self._short_dir()}")
+            self.journal.start(progress)
+            with watchdog.excusing_compilation():
+                parts = self.agent, self.worker, self.journal, hooks, world, self.stopwatch
+                progress = loop.train(progress, *parts, wants_to_stop)
+            self.checkpointing(progress)
+
+            status: Status = "finished" if progress.done else "stopped"
+            if folder:
+                folder.report(status, timesteps=progress.timesteps)
+                world.on_abort = lambda: None
+            if self.wandb:
+                self.wandb.finish(status)
+            with watchdog.patience():
+                stack.close()
+        log.info(self._last_words(progress))
         world.gather(None)  # the others sleep here, where MPI's own ending would have them spin
-        return Run(self.dir, "finished", self.journal.last_row)
+        return Run(self.dir, status, self.journal.last_row)
 
-    def _open(self, folder: run_folder.RunFolder, messages: Messages, command: list[str]) -> None:
-        config = describe(self.settings, named=False)
-        config["agent"] = {"name": self.settings.agent["name"]} | describe(self.algorithm)
-        folder.report("running", **provenance(shlex.join(command), self.placement.hosts, self.world.library))
-        self.world.on_abort = lambda: folder.report("failed")
-        with replacing(self.dir / run_folder.CONFIG) as scratch:
-            scratch.write_text(yaml.safe_dump(config, sort_keys=False))
-        messages.write_to(self.dir / run_folder.LOG)
-        log.info("\n".join(self._banner()))
+    def _starting_point(self, folder: RunFolder | None) -> Progress:
+        """A collective, which restores every part if there is a checkpoint to go on from."""
+        total, span = self.settings.total_steps, self.settings.schedule_steps or self.settings.total_steps
+        if total > span and self.settings.agent.get("schedule", "constant") != "constant":
+            log.warning(
+                f"The learning rate is 0 from schedule_steps={span} on. Raise that to learn until step {total:,}."
+            )
+        state = self.checkpointing.store.load_newest() if self.settings.resume else None
+        if state is None:
+            if folder and folder.record().get("status") in ("finished", "stopped"):
+                raise OarlockError(f"The run in {self.dir} has lost its checkpoints. Start a new one with init_from.")
+            return Progress(total, span)
 
-    def _banner(self) -> Iterator[str]:
-        settings, turn = self.settings, self.agent.steps_per_turn * self.slots.count
-        hosts = ", ".join(f"{n} on {host}" for host, n in Counter(self.placement.hosts).items())
-        sizes = {name: sum(x.size for x in jax.tree.leaves(part)) for name, part in self.agent.weights().items()}
-        yield f"Oarlock: {settings.agent['name']} on {settings.env.id}, seed {settings.seed}"
-        yield f"  ranks    {hosts}; device {jax.default_backend()}; threads per rank {os.environ['PJRT_NPROC']}"
-        yield f"  steps    {settings.total_steps:,}, in turns of {turn:,} from {settings.env.count} environments"
-        yield f"  weights  {', '.join(f'{name} {size:,}' for name, size in sizes.items() if size)}"
-        yield f"  tuned    {'none' if settings.tuned == 'none' else f'conf/tuned/{settings.tuned}.yaml'}"
-        yield f"  folder   {self._short_dir()}"
-        if spare := -settings.total_steps % turn:
-            yield f"total_steps is rounded up to {settings.total_steps + spare:,}, a whole number of turns."
+        fresh = self.agent.weights()
+        saved = self.checkpointing.restore(state)
+        if difference := restarts.shape_difference(fresh, self.agent.weights()):
+            raise OarlockError(f"The checkpoint cannot take {', '.join(self.changes.values())}: {difference}.")
+        progress = dataclasses.replace(saved, total_steps=total, schedule_steps=span)
+        if progress.done and not saved.done:
+            raise OarlockError(f"total_steps={total} is too low: the run is already at step {saved.timesteps:,}.")
+        changed = f", changing {', '.join(self.changes.values())}" if self.changes else ""
+        log.info(f"Resuming from step {progress.timesteps:,}{changed}.")
+        if restarted := sum(self.job.world.gather(len(self.envs.restarted))):
+            log.warning(f"{restarted} environments could not be brought back mid-episode, so their episodes restart.")
+        return progress
 
-    def _sinks(self) -> Iterator[Sink]:
-        formats, timesteps = self.settings.log.formats, self.progress.timesteps
-        yield console.Lines(self.settings.total_steps, "stdout" in formats)
-        if "csv" in formats:
-            yield tables.CsvTable(self.dir / "progress.csv", timesteps)
-        if "json" in formats:
-            yield tables.JsonLines(self.dir / "progress.jsonl", timesteps)
-        if "tensorboard" in formats:
-            from oarlock.logs.tensorboard import TensorBoard
-
-            yield TensorBoard(self.dir / "tensorboard", timesteps)
-
-    def _rank_0s_hooks(self, stack: ExitStack) -> Iterator[Hook]:
+    def _hooks(self, folder: RunFolder | None, progress: Progress, stack: ExitStack) -> list[Hook]:
         settings, video = self.settings, self.settings.video
-        card = {"agent": settings.agent["name"], "seed": settings.seed} | model_card(self.agent.policy, self.task)
-        yield Models(self.agent, self.journal, self.dir / "models", card)
-        if video.enabled and settings.eval.episodes:
-            yield Videos(self.evaluator, self.agent, self.stopwatch, self.dir / "videos", video.every, video.episodes)
-        if "stdout" in settings.log.formats and (width := console.terminal_width()):
-            yield stack.enter_context(closing(console.ProgressBar(self.progress, width)))
+        hooks: list[Hook] = [
+            ReplicaCheck(self.agent, self.job.world, settings.checksum_every),
+            Evaluation(
+                self.evaluator, self.agent, self.journal, self.stopwatch, settings.eval.every, settings.eval.episodes
+            ),
+            self.journal,
+        ]
+        if folder:
+            outputs.begin_folder(folder, self.job, self.config, progress.timesteps)
+            log.info("\n".join(outputs.banner(settings, self.job, self.agent)))
+            sinks = outputs.local_sinks(self.dir, settings, progress.timesteps)
+            self.journal.sinks = [stack.enter_context(closing(sink)) for sink in sinks]
+            hooks.append(self.models)
+            if video.enabled and settings.eval.episodes:
+                tools = self.evaluator, self.agent, self.stopwatch, self.job.watchdog.patience
+                hooks.append(Videos(*tools, self.dir / "videos", video.every, video.episodes))
+            if "wandb" in settings.log.formats:
+                self.wandb = outputs.open_wandb(self.dir, settings, self.config, progress, stack)
+                hooks.append(Forwarding(self.journal, self.wandb))
+            if "stdout" in settings.log.formats and (width := console.terminal_width()):
+                hooks.append(stack.enter_context(closing(console.ProgressBar(progress, width))))
+        return [*hooks, self.checkpointing]
 
-    def _short_dir(self) -> Path:
-        return self.dir.relative_to(Path.cwd()) if self.dir.is_relative_to(Path.cwd()) else self.dir
+    def _last_words(self, progress: Progress) -> str:
+        if progress.done:
+            return f"Finished. The results are in {outputs.short(self.dir)}"
+        launcher = ["mpirun", "-n", str(self.job.world.size)] if self.job.world.size > 1 else []
+        command = shlex.join([*launcher, *self.job.program, f"run_dir={outputs.short(self.dir)}", "resume=true"])
+        return f"Stopped and saved at step {progress.timesteps:,}. To go on:\n{command}"

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 _SPIN_SECONDS = 0.02  # sleeping makes a short wait several times longer, so it starts only after this
 _LISTEN_SECONDS = 0.2
 _REPORT_SECONDS = 5.0  # how long a failed rank leaves its report to rank 0
+_FAILED, _STILL_WORKING = 1, 2  # message tags
 
 
 class MpiCommunicator:
@@ -28,20 +29,35 @@ class MpiCommunicator:
         self.library = " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split(",")[0].split())
         self.seconds = 0.0
         self.longest_wait = math.inf
-        self.on_pulse: Callable[[], None] = lambda: None
+        self.on_pulse: Callable[[bool], None] = lambda working: None
         self.on_abort: Callable[[], None] = lambda: None
         self._next_listen = 0.0
+        self._last_contact = time.monotonic()
 
     def sum(self, flat: Array) -> Array:
         import jax
-        from jax.experimental.buffer_callback import buffer_callback
 
         like = jax.ShapeDtypeStruct(flat.shape, flat.dtype)
+        return (self._sum_in_place if jax.default_backend() == "cpu" else self._sum_on_host)(flat, like)
 
-        def in_place(_: Any, total: Any, local: Any) -> None:
+    def _sum_in_place(self, flat: Array, like: Any) -> Array:
+        from jax.experimental.buffer_callback import buffer_callback
+
+        def add(_: Any, total: Any, local: Any) -> None:
             self._wait(self._comm.Iallreduce(np.asarray(local), np.asarray(total)))
 
-        return buffer_callback(in_place, like, has_side_effect=True)(flat)
+        return buffer_callback(add, like, has_side_effect=True)(flat)
+
+    def _sum_on_host(self, flat: Array, like: Any) -> Array:
+        """Through a copy in host memory, so that MPI need not know of GPUs."""
+        from jax.experimental import io_callback
+
+        def add(local: Any) -> np.ndarray:
+            total = np.array(local)
+            self._wait(self._comm.Iallreduce(MPI.IN_PLACE, total))
+            return total
+
+        return io_callback(add, like, flat)
 
     def host_sum(self, values: Array) -> np.ndarray:
         total = np.array(values, np.float64, order="C")
@@ -56,25 +72,29 @@ class MpiCommunicator:
         self._wait(self._comm.Iallgatherv(mine, [joined, lengths]))
         return [json.loads(part.tobytes()) for part in np.split(joined, lengths.cumsum()[:-1])]
 
-    def pulse(self) -> None:
+    def pulse(self, working: bool = True) -> None:
         if (now := time.monotonic()) < self._next_listen:
             return
         self._next_listen = now + _LISTEN_SECONDS
-        self.on_pulse()
+        self.on_pulse(working)
         status = MPI.Status()
-        if self.rank == 0 and self._comm.Iprobe(status=status):
+        if self.rank == 0 and self._comm.Iprobe(tag=_FAILED, status=status):
             report = bytearray(status.Get_count())
-            self._comm.Recv(report, status.source)
+            self._comm.Recv(report, status.source, _FAILED)
             self._abort(report.decode())
+        if working and now > self._last_contact + self.longest_wait / 4:
+            self._last_contact = now
+            for rank in set(range(self.size)) - {self.rank}:
+                self._comm.Isend(b"", rank, _STILL_WORKING).Free()
 
     def fail(self, report: str) -> NoReturn:
         """End the job. Reports go through rank 0, which shows the first, so an error on all ranks appears once."""
         if self.rank != 0:
-            request = self._comm.Isend(report.encode(errors="replace"), 0)
+            request = self._comm.Isend(report.encode(errors="replace"), 0, _FAILED)
             deadline = time.monotonic() + _REPORT_SECONDS + math.log2(self.rank) * 2
             while time.monotonic() < deadline:
                 request.Test()
-                self.on_pulse()
+                self.on_pulse(False)
                 time.sleep(0.02)
         self._abort(report)
 
@@ -90,15 +110,21 @@ class MpiCommunicator:
             os._exit(1)
 
     def _wait(self, request: MPI.Request) -> None:
-        start = time.monotonic()
+        start, silence = time.monotonic(), 0.0
         while not request.Test():
             waited = time.monotonic() - start
             if waited < _SPIN_SECONDS:
                 os.sched_yield()
                 continue
-            if waited > self.longest_wait:
+            self.pulse(working=False)
+            nap = min(waited / 50, 0.01)
+            time.sleep(nap)
+            silence += nap  # not the clock's time, which also runs while the job is suspended
+            while self._comm.Iprobe(tag=_STILL_WORKING):
+                self._comm.Recv(bytearray(), tag=_STILL_WORKING)
+                silence = 0.0
+            if silence > self.longest_wait:
                 self.fail(f"Rank {self.rank} waited {waited:.0f} s for the others: a node or the network may be down.")
-            self.pulse()
-            time.sleep(min(waited / 50, 0.01))
-        self.seconds += time.monotonic() - start
+        self._last_contact = time.monotonic()
+        self.seconds += self._last_contact - start
         self.pulse()

@@ -1,5 +1,6 @@
 """A job of one process, which needs no MPI."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,8 @@ class Solo:
     library = "none"
 
     def __init__(self) -> None:
-        self.on_pulse: Callable[[], None] = lambda: None
+        self.longest_wait = math.inf
+        self.on_pulse: Callable[[bool], None] = lambda working: None
         self.on_abort: Callable[[], None] = lambda: None
 
     def sum(self, flat: Array) -> Array:
@@ -28,4 +30,4 @@ class Solo:
         return [value]
 
     def pulse(self) -> None:
-        self.on_pulse()
+        self.on_pulse(True)

@@ -72,6 +72,7 @@ class Rings:
             for ring, saved in zip(jax.tree.leaves(self._arrays), jax.tree.leaves(slot["steps"]), strict=True):
                 ring[column, : len(saved)] = saved
             starts.append(column * _STRIDE + slot["starts"])
+            slot.clear()  # so that the replay is never in memory twice
         self._starts = np.sort(np.concatenate(starts))
 
 

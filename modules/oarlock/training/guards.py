@@ -27,7 +27,8 @@ def require_finite(metrics: Metrics, agent: Agent, progress: Progress) -> None:
     if what:
         raise OarlockError(
             f"Training diverged in the turn after step {progress.timesteps:,}: {what} first. "
-            "Nothing from that turn was saved. A lower agent.learning_rate or an agent.max_grad_norm may help."
+            "Nothing from that turn was saved, and earlier checkpoints are whole. "
+            "A lower agent.learning_rate or an agent.max_grad_norm may help."
         )
 
 

@@ -1,13 +1,14 @@
 """Periodic evaluation, saved models and videos."""
 
 import logging
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from oarlock.core.progress import Progress
-from oarlock.core.protocols import Agent
+from oarlock.core.protocols import Agent, Sink
 from oarlock.core.stopwatch import Stopwatch
 from oarlock.envs.rendering import make_rendering
 from oarlock.logs.video import recording
@@ -73,6 +74,7 @@ class Videos:
     evaluator: Evaluator
     agent: Agent
     stopwatch: Stopwatch
+    patience: Callable[[], AbstractContextManager]  # tells the watchdog that a silence is expected
     folder: Path
     every: int
     episodes: int
@@ -83,7 +85,7 @@ class Videos:
 
     def __call__(self, progress: Progress) -> None:
         try:
-            with self.stopwatch.timing("eval"), closing(make_rendering(self.evaluator.task)) as env:
+            with self.stopwatch.timing("eval"), self.patience(), closing(make_rendering(self.evaluator.task)) as env:
                 self._film(env, self.folder / f"step_{progress.timesteps}.mp4")
         except Exception as error:
             self._broken = True
@@ -99,3 +101,17 @@ class Videos:
 
             for number in range(self.episodes):
                 self.evaluator.play(self.agent.weights(), [number], [env], add_frame)
+
+
+@dataclass
+class Forwarding:
+    """Gives each row to a sink only after the turn's other hooks, so that the sink finds their files."""
+
+    journal: Journal
+    sink: Sink
+
+    def due(self, progress: Progress) -> bool:
+        return self.journal.last_row["timesteps"] == progress.timesteps
+
+    def __call__(self, progress: Progress) -> None:
+        self.sink.write(self.journal.last_row)

@@ -1,0 +1,60 @@
+"""What may differ between a run and the checkpoint or model that it starts from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from oarlock.core.errors import OarlockError, suggest
+from oarlock.core.protocols import Agent
+from oarlock.core.types import Tree
+from oarlock.entry.config import leaves
+from oarlock.stores import models
+
+_ALWAYS_FIXED = ("seed", "env.id", "env.count", "env.kwargs", "env.wrappers", "agent._target_", "agent.network")
+
+
+def changes(saved: dict[str, Any], config: dict[str, Any]) -> dict[str, str]:
+    """By dotted key, a phrase for each setting that differs."""
+    old, new = dict(leaves(saved)), dict(leaves(config))
+    differing = [key for key in {**new, **old} if old.get(key) != new.get(key) and key not in ("resume", "run_dir")]
+    return {key: f"{key} from {old.get(key)} to {new.get(key)}" for key in differing}
+
+
+def refuse_fixed(changed: dict[str, str], algorithm: Any) -> None:
+    fixed = (*_ALWAYS_FIXED, *(f"agent.{name}" for name in getattr(algorithm, "fixed_on_resume", ())))
+    for key, phrase in changed.items():
+        if f"{key}.".startswith(tuple(f"{name}." for name in fixed)):
+            raise OarlockError(f"A resumed run cannot change {phrase}. Start a new run, with init_from if it fits.")
+
+
+def shape_difference(ours: Tree, theirs: Tree) -> str | None:
+    """The first array that one tree lacks or has in another shape."""
+    here, there = (
+        {
+            jax.tree_util.keystr(path, simple=True, separator="/"): np.shape(x)
+            for path, x in jax.tree.leaves_with_path(t)
+        }
+        for t in (ours, theirs)
+    )
+    for name in {**here, **there}:
+        if here.get(name) != there.get(name):
+            return f"{name} is {there.get(name, 'absent')} there and {here.get(name, 'absent')} here"
+    return None
+
+
+def start_from(agent: Agent, model: str, parts: Sequence[str] | None) -> None:
+    """The normalizer comes with any part, because the weights mean nothing without it."""
+    ours, saved = agent.weights(), models.read_weights(models.find_model(model))
+    for part in parts or ():
+        if part not in ours:
+            raise OarlockError(f"init_parts names {part}, which this agent lacks. {suggest(part, ours)}")
+    wanted = {name: tree for name, tree in ours.items() if parts is None or name in (*parts, "normalizer")}
+    taken = {name: saved.get(name, {}) for name in wanted}
+    if difference := shape_difference(wanted, taken):
+        raise OarlockError(
+            f"init_from={model} does not fit: {difference}. Use that run's agent.network and "
+            "agent.normalize_observations, or take fewer parts with init_parts."
+        )
+    agent.load_weights(taken)

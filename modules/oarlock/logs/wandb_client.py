@@ -1,0 +1,83 @@
+"""The process that talks to W&B. It takes JSON lines on standard input, and ends soon after they do."""
+
+import contextlib
+import fcntl
+import json
+import os
+import queue
+import secrets
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from oarlock.stores.files import read_json, write_json
+
+FORMAT = 1
+
+
+def main(run_dir: Path, finish_seconds: float) -> None:
+    messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(messages, finish_seconds), daemon=True).start()
+    with (run_dir / "wandb" / ".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # the client of a killed job may still be finishing
+        _publish(run_dir, messages)
+
+
+def _listen(messages: queue.SimpleQueue, finish_seconds: float) -> None:
+    with os.fdopen(os.dup(0)) as lines:
+        for line in lines:
+            with contextlib.suppress(ValueError):  # torn by a kill
+                messages.put(json.loads(line))
+    messages.put(None)
+    time.sleep(finish_seconds)
+    print(f"W&B did not finish within {finish_seconds:g} s.", flush=True)
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            child.kill()
+    os._exit(1)
+
+
+def _publish(run_dir: Path, messages: queue.SimpleQueue) -> None:
+    """Rows that W&B already has are skipped. A resumed job offers all of them again, so none is missing either."""
+    import wandb
+
+    home, first = run_dir / "wandb", messages.get()
+    ledger_file = home / "ledger.json"
+    fresh: dict[str, Any] = {"format": FORMAT, "id": first["init"].get("id") or secrets.token_hex(6), "timesteps": 0, "complete": []}
+    ledger = read_json(ledger_file, FORMAT) if ledger_file.exists() else fresh
+    write_json(ledger_file, ledger)
+    for folder in home.glob("offline-run-*"):
+        if folder.name not in ledger["complete"]:  # cut off at an unknown row, so its rows are written anew
+            folder.rename(home / f"incomplete-{folder.name}")
+
+    options: dict[str, Any] = {"name": run_dir.name} | {key: value for key, value in first["init"].items() if value is not None}
+    run = wandb.init(**options | {"id": ledger["id"], "resume": "allow", "dir": run_dir, "config": first["config"]})
+    run.define_metric("timesteps")
+    run.define_metric("*", step_metric="timesteps")
+    sent = ledger["timesteps"] if run.offline else run.summary.get("timesteps", 0)
+    status = "failed"
+    for message in iter(messages.get, None):
+        status, row = message.get("status", status), message.get("row")
+        if row and row["timesteps"] > sent:
+            videos = {int(path.stem.removeprefix("step_")): path for path in run_dir.glob("videos/step_*.mp4")}
+            if new := [step for step in videos if sent < step <= row["timesteps"]]:
+                row["video"] = wandb.Video(str(videos[max(new)]), format="mp4")
+            run.log(row)
+            sent = row["timesteps"]
+    for name in ("best", "final") if status == "finished" else ():
+        if (run_dir / "models" / name).is_dir():
+            artifact = wandb.Artifact(f"model-{run.id}", type="model")
+            artifact.add_dir(str(run_dir / "models" / name))
+            run.log_artifact(artifact, aliases=[name])
+    folder, offline = Path(run.dir).parent, run.offline
+    run.finish(exit_code=int(status == "failed"))
+    if offline:
+        write_json(ledger_file, ledger | {"timesteps": sent, "complete": [*ledger["complete"], folder.name]})
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), float(sys.argv[2]))

@@ -1,0 +1,48 @@
+"""The processor or GPU that a rank computes on."""
+
+import os
+import subprocess
+from typing import Literal
+
+from oarlock.core.errors import OarlockError
+from oarlock.core.protocols import Communicator
+
+Device = Literal["auto", "cpu", "gpu"]
+
+
+def bind_gpu(local_rank: int) -> None:
+    """Show JAX, before it starts, only this rank's GPU. Ranks may share one, so none claims all its memory."""
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        gpus = [name.strip() for name in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if name.strip()]
+    else:
+        try:
+            query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+            gpus = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout.split()
+        except (OSError, subprocess.SubprocessError):
+            gpus = []
+    if gpus:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpus[local_rank % len(gpus)]
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+        os.environ["XLA_FLAGS"] = f"--xla_gpu_deterministic_ops=true {os.environ.get('XLA_FLAGS', '')}".strip()
+
+
+def claim_device(wanted: Device, comm: Communicator, local_rank: int) -> str:
+    """A collective that starts JAX, and gives the kind of device that all ranks use."""
+    if wanted != "cpu":
+        bind_gpu(local_rank)
+    import jax
+
+    jax.config.update("jax_cpu_enable_async_dispatch", False)  # we wait for every result at once
+    if wanted == "cpu":
+        jax.config.update("jax_platforms", "cpu")
+    kinds = comm.gather(jax.default_backend())
+    if wanted == "gpu" and "cpu" in kinds:
+        raise OarlockError(
+            f"device=gpu, but JAX finds no GPU on rank {kinds.index('cpu')}. Check nvidia-smi and "
+            "CUDA_VISIBLE_DEVICES, and pip install '.[cuda]'; or use device=cpu."
+        )
+    if len(set(kinds)) > 1:
+        raise OarlockError(f"Rank {kinds.index('cpu')} has no GPU while others have. Use device=cpu, or like nodes.")
+    if wanted == "cpu" and kinds[0] != "cpu":
+        raise OarlockError("device=cpu, but JAX has already started on a GPU in this process. Set JAX_PLATFORMS=cpu.")
+    return str(kinds[0])

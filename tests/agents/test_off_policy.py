@@ -1,0 +1,82 @@
+import ctypes.util
+import math
+
+import gymnasium
+import imageio_ffmpeg
+import jax
+import numpy as np
+import pytest
+
+import jobs
+import oarlock
+from jobs import TINY_OFF_POLICY, rows, train
+from oarlock.entry.config import load_config
+from oarlock.envs.wrappers import ObservationNoise
+from oarlock.stores.trees import read_tree
+
+AGENTS = ["sac", "ddpg", "td3", "droq", "tqc"]
+SCORED = ("eval.episodes=40", "eval.every=0", "video.enabled=false")
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_learns_pendulum(agent):
+    simba = ["agent.network.kind=simba", "agent.network.hidden=[24]"] if agent == "td3" else []
+    run = train("run", f"agent={agent}", *simba, f"total_steps={6400 if agent == 'droq' else 8000}", *SCORED)
+    assert rows(run)[-1]["reward"] > -260  # random play gets about -1200
+    assert gymnasium.make("Pendulum-v1").action_space.contains(oarlock.load_policy(run).act(np.array([1, 0, 0.5])))
+
+
+def test_hindsight_solves_what_discrete_sac_alone_cannot():
+    settings = ["agent=sac", "env=toys:Bits-v0", "total_steps=30000", "agent.warmup_steps=800", "agent.gamma=0.9"]
+    settings += ["agent.network.hidden=[128]", "agent.batch_size=128", "agent.rollout_steps=12", "agent.tau=0.05"]
+    settings += ["agent.learning_rate=3e-3", "agent.updates_per_step=0.15", "agent.temperature=0.05"]
+    settings += ["agent.learn_temperature=false", *SCORED]
+    assert rows(train("with", *settings, "agent.her.ends_on_success=true"))[-1]["success_rate"] > 0.9
+    assert rows(train("without", *settings, "agent.her=null"))[-1]["success_rate"] < 0.2
+
+
+@pytest.mark.parametrize("env", [("env=Pendulum-v1", "+env.kwargs.max_episode_steps=7"), ("env=toys:Line-v0",)])
+def test_ranks_do_not_change_the_experiment(env):
+    common = [*TINY_OFF_POLICY, "total_steps=200", "log.every=80", "agent.n_step=2", "agent.max_grad_norm=1"]
+    discrete = ["agent=sac", "env=toys:Bits-v0" if "Line" in env[0] else "env=CartPole-v1", *common]
+    extras = {"ddpg": ["agent.noise_correlation=0.5", "agent.random_actions=0.2"], "droq": ["agent.policy_delay=3"]}
+    jobs.assert_same_on_1_2_and_3_ranks(discrete, *([f"agent={a}", *env, *common, *extras.get(a, [])] for a in AGENTS))
+    assert ("Hindsight replay is on" in jobs.log("on_3/1")) == ("Line" in env[0])
+    assert [row["grad_steps"] for row in rows("on_3/1")] == [math.floor(0.13 * (n - 60)) for n in (80, 160, 200)]
+
+
+def test_targets_follow_by_tau_and_a_delayed_actor_waits():
+    settings = ["agent=td3", *TINY_OFF_POLICY, "agent.warmup_steps=40", "agent.updates_per_turn=1", "agent.tau=0.25"]
+    run = train("run", *settings, "total_steps=120", "checkpoint.every=40", "checkpoint.keep=3")
+    start, one, two = (read_tree(run / f"checkpoints/step_{n}/shared.safetensors")["agent"] for n in (40, 80, 120))
+    np.testing.assert_equal(start["targets"], start["params"])
+    np.testing.assert_equal((one["params"]["actor"], one["targets"]), (start["params"]["actor"], start["targets"]))
+    for old, trained, target in zip(
+        *map(jax.tree.leaves, (start["params"], two["params"], two["targets"])), strict=True
+    ):
+        assert not np.array_equal(old, trained)
+        np.testing.assert_allclose(target, 0.75 * old + 0.25 * trained, atol=1e-7)
+
+
+def test_plapperts_protocol_has_its_sizes_per_rank():
+    config = load_config(["agent=ddpg_plappert", "env=FetchPush-v4"], 19)
+    agent = config["agent"]
+    assert (config["env"]["count"], agent["batch_size"], agent["updates_per_turn"]) == (38, 19 * 256, 40)
+    assert config["log"]["every"] == 50 * config["env"]["count"] * agent["rollout_steps"]
+
+
+def test_observation_noise_is_seeded_clipped_and_spares_goals():
+    env = ObservationNoise(gymnasium.make("Pendulum-v1"), std=2.0)
+    clean, (noisy, again) = env.env.reset(seed=1)[0], (env.reset(seed=1)[0] for _ in range(2))
+    assert (noisy == again).all() and (noisy != clean).all() and env.observation_space.contains(noisy)
+    line = jobs.task("toys:Line-v0", "env.wrappers=[{_target_:oarlock.envs.wrappers.ObservationNoise,std:1}]").make()
+    obs = line.reset(seed=0)[0]
+    assert obs["observation"] != 0 and (obs["achieved_goal"], obs["desired_goal"]) == (0, -1)
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs libosmesa6")
+def test_fetch_is_filmed_without_a_display():
+    settings = ("agent=sac", "env=FetchReach-v4", "+env.kwargs.max_episode_steps=5", "env.count=1", "total_steps=10")
+    result = jobs.launch(*settings, "eval.episodes=1", "video.episodes=1", "run_dir=run", env={"DISPLAY": ""})
+    _, *frames = imageio_ffmpeg.read_frames("run/videos/step_10.mp4")
+    assert len(frames) == 6 and np.frombuffer(frames[0], np.uint8).std() > 20 and result.stderr == ""

@@ -1,0 +1,107 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from pytest import approx
+
+import jobs
+from oarlock.agents.worker import Worker
+from oarlock.core.slots import Slots
+from oarlock.core.stopwatch import Stopwatch
+from oarlock.envs.goals import Goals
+from oarlock.envs.sync import SyncEnvironments
+from oarlock.maths.distributions import uniform_actions
+from oarlock.replay.hindsight import Hindsight, Relabeller
+from oarlock.replay.rings import Rings, example_step
+from oarlock.replay.sampling import Sampler
+
+
+class RandomPolicy:
+    def __init__(self, actions):
+        self.actions = actions
+
+    def initial_carry(self, n):
+        return ()
+
+    def act(self, params, carry, obs, first, keys, greedy):
+        return uniform_actions(keys, self.actions), carry, {}
+
+
+def sample(env, kwargs, steps, capacity=100, n_step=1, her=None, ignore_terminations=False):
+    """4000 rows, with gamma 0.5, after two slots took `steps` steps each."""
+    task, slots = jobs.task(env, f"+env.kwargs={kwargs}"), Slots(2)
+    goals = her and her.goals_of(task)
+    fields = goals.info_fields if goals else {}
+    envs = SyncEnvironments(task, slots, 0, fields, lambda: None)
+    worker = Worker(envs, RandomPolicy(task.actions.shape), slots, 0, Stopwatch())
+    rings = Rings(example_step(task.observations.zeros(), np.zeros(task.actions.shape.size), fields), 2, capacity)
+    for _ in range(steps):
+        rings.add(worker.collect({}, 1))
+    sampler = Sampler(rings, 0, 0.5, n_step, ignore_terminations, her and Relabeller(her, goals, rings, 0))
+    return sampler(slots.deal(0, 1, 4000))
+
+
+def distinct(*columns):
+    return set(zip(*(np.ravel(column).tolist() for column in columns), strict=True))
+
+
+def walks(batch):
+    return distinct(batch.obs["vector"][..., 0], batch.next_obs["vector"][..., 0], batch.reward, batch.discount)
+
+
+def test_the_ring_wraps_and_samples_what_it_holds_evenly():
+    starts = Counter(sample("toys:Counter-v0", "{}", steps=13, capacity=5).obs["vector"][0, :, 0].tolist())
+    assert starts.keys() == {8, 9, 10, 11, 12} and min(starts.values()) > 720
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "ignore", "last_discount"),
+    [("{ends_at:2}", False, 0), ("{max_episode_steps:2}", False, 0.5), ("{ends_at:2}", True, 0.5)],
+)
+def test_replay_holds_the_true_final_observation(kwargs, ignore, last_discount):
+    batch = sample("toys:Counter-v0", kwargs, steps=5, ignore_terminations=ignore)
+    assert walks(batch) == {(0, 1, 1, 0.5), (1, 2, 1, last_discount)}
+
+
+def test_n_step_returns_stop_at_an_ending_and_at_the_newest_step():
+    ended = {(0, 3, 1.75, 0.125), (1, 4, 1.75, 0), (2, 4, 1.5, 0), (3, 4, 1, 0)}
+    running = {(0, 2, 1.5, 0.25), (1, 2, 1, 0.5)}
+    assert walks(sample("toys:Counter-v0", "{ends_at:4}", steps=10, capacity=6, n_step=3)) == ended | running
+
+
+def test_images_stay_bytes():
+    assert sample("toys:Guess-v0", "{actions:shifted}", steps=2).obs["image.picture"].dtype == np.uint8
+
+
+@pytest.mark.parametrize(("strategy", "goals"), [("future", [2, 3]), ("final", [3]), ("episode", [1, 2, 3])])
+def test_strategies(strategy, goals):
+    batch = sample("toys:Line-v0", "{}", steps=3, her=Hindsight(strategy, 4, False))
+    goal, from_1 = batch.obs["desired_goal"][0, :, 0], batch.obs["vector"][0, :, 0] == 1
+    shares = {value: n / from_1.sum() for value, n in Counter(goal[from_1].tolist()).items()}
+    assert shares == approx({-1: 0.2} | dict.fromkeys(goals, 0.8 / len(goals)), abs=0.04)
+    np.testing.assert_array_equal(batch.next_obs["desired_goal"][0, :, 0], goal)
+    # The step's own outcome earns the success reward, less the toll from its own info.
+    assert distinct(goal[from_1], batch.reward[0, from_1]) == {(g, 5 * (g == 2) - 2 / 8) for g in (-1, *goals)}
+
+
+def test_future_goals_come_from_later_steps_of_the_same_episode_after_the_ring_wraps():
+    batch = sample("toys:Line-v0", "{lengths:[5,2,4]}", steps=9, capacity=6, her=Hindsight("future", 1e9, False))
+    expected = {(3, 4), (3, 5), (4, 5), (100, 101), (100, 102), (101, 102), (200, 201), (200, 202), (201, 202)}
+    assert distinct(batch.obs["vector"], batch.obs["desired_goal"]) == expected
+
+
+def test_termination_is_recomputed_for_the_new_goal():
+    def endings(kwargs, n_step=1):
+        batch = sample("toys:Line-v0", kwargs, steps=2, n_step=n_step, her=Hindsight("episode", 1e9, False))
+        return distinct(batch.obs["vector"], batch.obs["desired_goal"], batch.discount)
+
+    assert endings("{ends:true,goal:2}") == {(0, 1, 0), (0, 2, 0.5), (1, 1, 0.5), (1, 2, 0)}
+    assert endings("{ends:true,crashes:true,lengths:[2]}") == {(0, 1, 0), (0, 2, 0.5), (1, 1, 0), (1, 2, 0)}
+    assert endings("{ends:true}", n_step=2) == {(0, 1, 0), (0, 2, 0), (1, 1, 0.5), (1, 2, 0)}
+
+
+def test_a_real_maze_answers_row_by_row():
+    goals = Goals(jobs.task("PointMaze_UMaze-v3", "+env.kwargs.continuing_task=false"), False)
+    achieved, desired = np.float32([[0, 0], [1, 1]]), np.float32([[0, 0.1], [0, 0]])
+    assert goals.terminated(achieved, desired, {}).tolist() == [True, False]
+    assert goals.reward(achieved, desired, {}).tolist() == [1, 0]
