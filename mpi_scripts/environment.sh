@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # Sourced with the checkout's path. Sets root and python: the active environment's if it has Oarlock, else ./run's.
-root=$(cd "$1" && pwd)
+root=$(cd -P "$1" && pwd)
 if ! command -v oarlock >/dev/null; then
     PATH=$("$root/run" printenv PATH)
 fi

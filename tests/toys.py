@@ -46,7 +46,8 @@ class Faulty(Counter):
         obs, reward, *rest = super().step(action)
         self.steps += 1
         if self.fault and self.steps == self.at:
-            Path("fault_time").write_text(str(time.time()))
+            if not Path("fault_time").exists():
+                Path("fault_time").write_text(str(time.time()))
             match self.fault:
                 case "raise":
                     raise RuntimeError("the simulator broke")
@@ -140,7 +141,7 @@ class Unseeded(Counter):
 class Bits(gymnasium.Env):
     """Set bits to match a goal, one flip per step. A match earns 0 and ends the episode; any other step costs 1."""
 
-    def __init__(self, size=12):
+    def __init__(self, size=10):
         self.observation_space = spaces.Dict(dict.fromkeys(GOAL_KEYS, spaces.MultiBinary(size)))
         self.action_space, self.size = spaces.Discrete(size), size
 
@@ -169,9 +170,9 @@ class Line(gymnasium.Env):
     observation_space = spaces.Dict(dict.fromkeys(GOAL_KEYS, spaces.Box(-np.inf, np.inf, (1,))))
     action_space = spaces.Box(-1, 1, (1,))
 
-    def __init__(self, lengths=(3,), goal=-1, crashes=False, ends=False):
+    def __init__(self, lengths=(3,), goal=-1, crashes=False, ends=False, wall=np.inf):
         self.lengths, self.goal, self.crashes, self.ends, self.episode = lengths, goal, crashes, ends, -1
-        self.asked = False
+        self.wall, self.asked = wall, False
 
     def reset(self, seed=None, options=None):
         self.episode += 1
@@ -187,7 +188,7 @@ class Line(gymnasium.Env):
         return self._obs(), 5 * (self.at == self.goal) - info["toll"], ended, last, info
 
     def _obs(self):
-        return dict(zip(GOAL_KEYS, np.float32([[self.at], [self.at], [self.goal]]), strict=True))
+        return dict(zip(GOAL_KEYS, np.float32([[self.at], [min(self.at, self.wall)], [self.goal]]), strict=True))
 
     def compute_reward(self, achieved, desired, info):
         self.asked = True

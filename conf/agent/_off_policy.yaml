@@ -12,6 +12,7 @@ ignore_terminations: false  # true bootstraps through endings too
 her:  # hindsight replay; null turns it off
   strategy: auto  # future, final or episode; auto is future where the environment has goals, and off elsewhere
   k: 4  # relabelled rows for each one that keeps its goal
+  candidates: 1  # steps drawn per row, of which one whose achieved goal is still to change is preferred
   ends_on_success: false  # whether reaching a goal ends the episode, if the environment has no compute_terminated
 
 tau: 0.005  # how far the target networks move towards the trained ones

@@ -2,7 +2,7 @@
 # The protocol of Plappert et al. 2018 for the Fetch tasks, with sizes per rank. The paper has 19 ranks:
 #   mpirun -n 19 python train.py agent=ddpg_plappert env=FetchPush-v4
 # A turn is its cycle, and a log row its epoch of 50 cycles. The step and episode counts are those of 19 ranks.
-defaults: [ddpg, _self_]
+defaults: [ddpg@agent, _self_]
 
 scale_with_ranks: true
 total_steps: 4_750_000

@@ -28,7 +28,7 @@ def test_learns_pendulum(agent):
 
 def test_hindsight_solves_what_discrete_sac_alone_cannot():
     settings = ["agent=sac", "env=toys:Bits-v0", "total_steps=30000", "agent.warmup_steps=800", "agent.gamma=0.9"]
-    settings += ["agent.network.hidden=[128]", "agent.batch_size=128", "agent.rollout_steps=12", "agent.tau=0.05"]
+    settings += ["agent.network.hidden=[128,64]", "agent.batch_size=128", "agent.rollout_steps=12", "agent.tau=0.05"]
     settings += ["agent.learning_rate=3e-3", "agent.updates_per_step=0.15", "agent.temperature=0.05"]
     settings += ["agent.learn_temperature=false", *SCORED]
     assert rows(train("with", *settings, "agent.her.ends_on_success=true"))[-1]["success_rate"] > 0.9
@@ -37,7 +37,14 @@ def test_hindsight_solves_what_discrete_sac_alone_cannot():
 
 @pytest.mark.parametrize("env", [("env=Pendulum-v1", "+env.kwargs.max_episode_steps=7"), ("env=toys:Line-v0",)])
 def test_ranks_do_not_change_the_experiment(env):
-    common = [*TINY_OFF_POLICY, "total_steps=200", "log.every=80", "agent.n_step=2", "agent.max_grad_norm=1"]
+    common = [
+        *TINY_OFF_POLICY,
+        "total_steps=200",
+        "log.every=80",
+        "agent.n_step=2",
+        "agent.her.candidates=2",
+        "agent.max_grad_norm=1",
+    ]
     discrete = ["agent=sac", "env=toys:Bits-v0" if "Line" in env[0] else "env=CartPole-v1", *common]
     extras = {"ddpg": ["agent.noise_correlation=0.5", "agent.random_actions=0.2"], "droq": ["agent.policy_delay=3"]}
     jobs.assert_same_on_1_2_and_3_ranks(discrete, *([f"agent={a}", *env, *common, *extras.get(a, [])] for a in AGENTS))

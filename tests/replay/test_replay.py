@@ -75,7 +75,7 @@ def test_images_stay_bytes():
 
 @pytest.mark.parametrize(("strategy", "goals"), [("future", [2, 3]), ("final", [3]), ("episode", [1, 2, 3])])
 def test_strategies(strategy, goals):
-    batch = sample("toys:Line-v0", "{}", steps=3, her=Hindsight(strategy, 4, False))
+    batch = sample("toys:Line-v0", "{}", steps=3, her=Hindsight(strategy, 4, 1, False))
     goal, from_1 = batch.obs["desired_goal"][0, :, 0], batch.obs["vector"][0, :, 0] == 1
     shares = {value: n / from_1.sum() for value, n in Counter(goal[from_1].tolist()).items()}
     assert shares == approx({-1: 0.2} | dict.fromkeys(goals, 0.8 / len(goals)), abs=0.04)
@@ -85,19 +85,27 @@ def test_strategies(strategy, goals):
 
 
 def test_future_goals_come_from_later_steps_of_the_same_episode_after_the_ring_wraps():
-    batch = sample("toys:Line-v0", "{lengths:[5,2,4]}", steps=9, capacity=6, her=Hindsight("future", 1e9, False))
+    batch = sample("toys:Line-v0", "{lengths:[5,2,4]}", steps=9, capacity=6, her=Hindsight("future", 1e9, 1, False))
     expected = {(3, 4), (3, 5), (4, 5), (100, 101), (100, 102), (101, 102), (200, 201), (200, 202), (201, 202)}
     assert distinct(batch.obs["vector"], batch.obs["desired_goal"]) == expected
 
 
 def test_termination_is_recomputed_for_the_new_goal():
     def endings(kwargs, n_step=1):
-        batch = sample("toys:Line-v0", kwargs, steps=2, n_step=n_step, her=Hindsight("episode", 1e9, False))
+        batch = sample("toys:Line-v0", kwargs, steps=2, n_step=n_step, her=Hindsight("episode", 1e9, 1, False))
         return distinct(batch.obs["vector"], batch.obs["desired_goal"], batch.discount)
 
     assert endings("{ends:true,goal:2}") == {(0, 1, 0), (0, 2, 0.5), (1, 1, 0.5), (1, 2, 0)}
     assert endings("{ends:true,crashes:true,lengths:[2]}") == {(0, 1, 0), (0, 2, 0.5), (1, 1, 0), (1, 2, 0)}
     assert endings("{ends:true}", n_step=2) == {(0, 1, 0), (0, 2, 0), (1, 1, 0.5), (1, 2, 0)}
+
+
+def test_candidates_prefer_steps_whose_achieved_goal_is_still_to_change():
+    def share_of_moving_steps(candidates):
+        batch = sample("toys:Line-v0", "{lengths:[4],wall:1}", steps=4, her=Hindsight("future", 4, candidates, False))
+        return np.mean(batch.obs["vector"] == 0)
+
+    assert [share_of_moving_steps(n) for n in (1, 3)] == approx([0.25, 1 - 0.75**3], abs=0.03)
 
 
 def test_a_real_maze_answers_row_by_row():

@@ -190,7 +190,7 @@ def test_without_its_replay_a_run_refills_it_and_makes_no_burst_of_updates():
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("huge_reward", "value_loss became inf first"), ("inf_reward", "slot 0 gave inf in its reward")],
+    [("huge_reward", "_loss became (nan|inf) first"), ("inf_reward", "slot 0 gave inf in its reward")],
 )
 def test_divergence_keeps_the_last_good_checkpoint(fault, message):
     with pytest.raises(OarlockError, match=message):

@@ -3,5 +3,5 @@ defaults: [/tuned/shared/_fetch@_global_, _self_]
 agent:
   noise_std: 0.2
   random_actions: 0.3
-  action_penalty: 1.0
-  target_range: [-33.4, 0]
+  action_penalty: 0.5
+  target_range: [-20, 0]

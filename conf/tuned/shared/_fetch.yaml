@@ -6,10 +6,13 @@ video:
   episodes: 4
 agent:
   rollout_steps: 25
-  batch_size: 512
-  updates_per_step: 0.06
+  batch_size: 256
+  updates_per_step: 0.1
+  n_step: 2
+  her:
+    candidates: 10
   warmup_steps: 4_000
-  gamma: 0.97
+  gamma: 0.95
   learning_rate: 1e-3
   tau: 0.01
   network:

@@ -52,9 +52,10 @@ class Goals:
         return np.zeros(len(achieved), bool)
 
     def explains_ending(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
-        """Without a compute_terminated, a goal counts as reached when it earns as much as a perfect match."""
-        if self._ends:
-            return self._ends(achieved, desired, info)
+        return (self._ends or self.matches)(achieved, desired, info)
+
+    def matches(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
+        """Whether the goals are so close that they earn as much as a perfect match."""
         return self.reward(achieved, desired, info) >= self.reward(achieved, achieved, info)
 
     def _fastest(self, method: Callable, example: tuple[np.ndarray, np.ndarray, Info], dtype: type) -> Rule:

@@ -47,14 +47,21 @@ def _publish(run_dir: Path, messages: queue.SimpleQueue) -> None:
 
     home, first = run_dir / "wandb", messages.get()
     ledger_file = home / "ledger.json"
-    fresh: dict[str, Any] = {"format": FORMAT, "id": first["init"].get("id") or secrets.token_hex(6), "timesteps": 0, "complete": []}
+    fresh: dict[str, Any] = {
+        "format": FORMAT,
+        "id": first["init"].get("id") or secrets.token_hex(6),
+        "timesteps": 0,
+        "complete": [],
+    }
     ledger = read_json(ledger_file, FORMAT) if ledger_file.exists() else fresh
     write_json(ledger_file, ledger)
     for folder in home.glob("offline-run-*"):
         if folder.name not in ledger["complete"]:  # cut off at an unknown row, so its rows are written anew
             folder.rename(home / f"incomplete-{folder.name}")
 
-    options: dict[str, Any] = {"name": run_dir.name} | {key: value for key, value in first["init"].items() if value is not None}
+    options: dict[str, Any] = {"name": run_dir.name} | {
+        key: value for key, value in first["init"].items() if value is not None
+    }
     run = wandb.init(**options | {"id": ledger["id"], "resume": "allow", "dir": run_dir, "config": first["config"]})
     run.define_metric("timesteps")
     run.define_metric("*", step_metric="timesteps")

@@ -1,13 +1,14 @@
 """Hindsight experience replay (Andrychowicz et al. 2017): pretend that what an episode achieved was its goal."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
+from pydantic import Field
 
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
-from oarlock.core.settings import NonNegative
+from oarlock.core.settings import Count, NonNegative
 from oarlock.core.slots import Rows
 from oarlock.envs.goals import Goals
 from oarlock.envs.task import Task
@@ -18,6 +19,7 @@ from oarlock.replay.rings import Rings
 class Hindsight:
     strategy: Literal["auto", "future", "final", "episode"]
     k: NonNegative
+    candidates: Annotated[Count, Field(le=100)]
     ends_on_success: bool
 
     def goals_of(self, task: Task) -> Goals | None:
@@ -38,6 +40,19 @@ class Relabeller:
     goals: Goals
     rings: Rings
     seed: int
+
+    def instructive(self, column: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        """For each row, the first of its steps [..., n] that starts away from where its episode ended, else the first.
+
+        Until an agent learns to move an object, most episodes leave it alone, and relabelling them teaches nothing.
+        """
+        if candidates.shape[-1] == 1:
+            return candidates[..., 0]
+        column, step = column.repeat(candidates.shape[-1]), candidates.ravel()
+        before = self.rings.read("obs", column, step, "achieved_goal")
+        end = self.rings.read("next_obs", column, self.rings.episode_of(column, step)[1], "achieved_goal")
+        away = ~self.goals.matches(before, end, self.rings.read("info", column, step))
+        return np.take_along_axis(candidates, away.reshape(candidates.shape).argmax(-1, keepdims=True), -1)[..., 0]
 
     def choose(
         self, rows: Rows, step: np.ndarray, first: np.ndarray, last: np.ndarray

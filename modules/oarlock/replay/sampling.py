@@ -34,7 +34,11 @@ class Sampler:
     def __call__(self, rows: Rows) -> Transitions:
         """Each row is a uniform step of its slot, with up to n - 1 more steps of the same episode."""
         rings, column = self.rings, rows.column
-        step = rings.oldest + (seeds.uniform(self.seed, "replay", rows.number) * len(rings)).astype(int)
+        draws = np.arange(self.relabeller.settings.candidates if self.relabeller else 1)
+        step = rings.oldest + (seeds.uniform(self.seed, "replay", rows.number[..., None], draws) * len(rings)).astype(
+            int
+        )
+        step = self.relabeller.instructive(column, step) if self.relabeller else step[..., 0]
         first, last = rings.episode_of(column, step) if self.n_step > 1 or self.relabeller else (step, step)
         ahead = step[..., None] + np.arange(self.n_step)
         window = np.minimum(ahead, last[..., None])
