@@ -9,6 +9,7 @@ run_dir=${RUN_DIR:-runs/slurm/$SLURM_JOB_ID}
 for setting in "$@"; do
     [[ $setting != run_dir=* ]] || run_dir=${setting#run_dir=}
 done
+run_dir+=${RUN_SUBFOLDER:+/$RUN_SUBFOLDER}
 read -ra launcher <<<"${LAUNCHER:-mpirun -n $SLURM_NTASKS}"
 
 "${launcher[@]}" "$python" "$root/train.py" "$@" "run_dir=$run_dir" resume=true &

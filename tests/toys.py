@@ -182,7 +182,7 @@ class Line(gymnasium.Env):
     def step(self, action):
         assert not self.asked, "the rules were asked of an instance that trains"
         self.at += 1
-        info = {"toll": self.at % 100 / 8, "note": "text"}
+        info = {"toll": self.at % 100 / 8, "note": "text"} | ({"bump": 9} if self.at > self.wall else {})
         last = self.at % 100 == self.lengths[self.episode % len(self.lengths)]
         ended = (self.ends and self.at == self.goal) or (self.crashes and last)
         return self._obs(), 5 * (self.at == self.goal) - info["toll"], ended, last, info
@@ -192,7 +192,7 @@ class Line(gymnasium.Env):
 
     def compute_reward(self, achieved, desired, info):
         self.asked = True
-        return 5 * (achieved == desired)[..., 0] - info["toll"] - 1000 * (achieved < 0)[..., 0]
+        return 5 * (achieved == desired)[..., 0] - info["toll"] - info.get("bump", 0)
 
     def compute_terminated(self, achieved, desired, info):
         return self.ends and bool(np.linalg.norm(achieved - desired) == 0)  # one answer for a batch, like the mazes

@@ -27,10 +27,10 @@ def test_learns_pendulum(agent):
 
 
 def test_hindsight_solves_what_discrete_sac_alone_cannot():
-    settings = ["agent=sac", "env=toys:Bits-v0", "total_steps=30000", "agent.warmup_steps=800", "agent.gamma=0.9"]
+    settings = ["agent=sac", "env=toys:Bits-v0", "total_steps=15000", "agent.warmup_steps=800", "agent.gamma=0.9"]
     settings += ["agent.network.hidden=[128,64]", "agent.batch_size=128", "agent.rollout_steps=12", "agent.tau=0.05"]
-    settings += ["agent.learning_rate=3e-3", "agent.updates_per_step=0.15", "agent.temperature=0.05"]
-    settings += ["agent.learn_temperature=false", *SCORED]
+    settings += ["agent.learning_rate=3e-3", "agent.updates_per_step=0.15", "agent.temperature=0.3"]
+    settings += SCORED
     assert rows(train("with", *settings, "agent.her.ends_on_success=true"))[-1]["success_rate"] > 0.9
     assert rows(train("without", *settings, "agent.her=null"))[-1]["success_rate"] < 0.2
 

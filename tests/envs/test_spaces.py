@@ -45,3 +45,16 @@ def test_whole_number_boxes_round():
 @pytest.mark.parametrize("space", [NESTED, *(space for space, _ in ACTION_SPACES.values())])
 def test_spaces_survive_strict_json(space):
     assert space_from_json(json.loads(json.dumps(space_to_json(space), allow_nan=False))) == space
+
+
+@pytest.mark.parametrize("shape", [(4, 5), (2, 4, 5, 3)])
+def test_grey_and_stacked_pictures_stay_bytes(shape):
+    observations, picture = Observations(spaces.Box(0, 255, shape, np.uint8)), np.arange(np.prod(shape), dtype=np.uint8)
+    batch = observations.zeros(2)
+    observations.writer(batch)(1, picture.reshape(shape))
+    np.testing.assert_array_equal(batch["image"][1].ravel(), picture, strict=True)
+
+
+def test_a_policy_starts_inside_a_one_sided_bound():
+    space = spaces.Box(np.float32([5, -np.inf]), np.float32([np.inf, -5]))
+    assert Actions(space).to_env(np.array([[0.0, 0], [9, 9]])).tolist() == [[6, -6], [15, -5]]

@@ -108,6 +108,11 @@ def test_candidates_prefer_steps_whose_achieved_goal_is_still_to_change():
     assert [share_of_moving_steps(n) for n in (1, 3)] == approx([0.25, 1 - 0.75**3], abs=0.03)
 
 
+def test_an_info_key_that_only_some_steps_have_reaches_compute_reward():
+    batch = sample("toys:Line-v0", "{wall:2}", steps=3, her=Hindsight("final", 1e9, 1, False))
+    assert distinct(batch.obs["vector"], batch.reward) == {(0, -1 / 8), (1, 5 - 2 / 8), (2, 5 - 3 / 8 - 9)}
+
+
 def test_a_real_maze_answers_row_by_row():
     goals = Goals(jobs.task("PointMaze_UMaze-v3", "+env.kwargs.continuing_task=false"), False)
     achieved, desired = np.float32([[0, 0], [1, 1]]), np.float32([[0, 0.1], [0, 0]])

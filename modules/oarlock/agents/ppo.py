@@ -14,6 +14,7 @@ import numpy as np
 from oarlock.agents.context import Context
 from oarlock.core import seeds
 from oarlock.core.progress import Progress
+from oarlock.core.protocols import Communicator
 from oarlock.core.settings import Count, NonNegative, Positive, Share
 from oarlock.core.types import Array, Metrics, Observation, Rollout, State, Tree
 from oarlock.maths import losses, normalizers
@@ -155,22 +156,20 @@ class PPOLearner:
             "clip_fraction": jnp.abs(ratio - 1) > settings.clip,
         }
 
-    def _targets(self, critic: Tree, rollout: Rollout, rows: Array) -> tuple[Array, Array, Array]:
-        """Advantages and value targets for `rows` [..., row], and the variance that the critic explains."""
-        settings = self.settings
+    def _estimate(self, critic: Tree, rollout: Rollout) -> tuple[Array, Array]:
+        """Advantages and value targets, flattened."""
         value: Array = self._critic.apply(critic, rollout.obs)
         next_value = self._critic.apply(critic, rollout.next_obs)
         ended = rollout.terminated, rollout.truncated
-        advantage = gae(rollout.reward, value, next_value, *ended, settings.gamma, settings.gae_lambda).ravel()
-        target, valid = advantage + value.ravel(), rollout.valid.ravel()
+        advantage = gae(rollout.reward, value, next_value, *ended, self.settings.gamma, self.settings.gae_lambda)
+        return advantage.ravel(), (advantage + value).ravel()
 
-        sums = _sums(advantage[rows], valid[rows] & self._rows.valid), _sums(advantage, valid), _sums(target, valid)
-        minibatch, errors, targets = (_Moments.of(s) for s in sum_over_ranks(self.context.comm, sums))
-        advantage = advantage[rows]
-        if settings.normalize_advantages:
-            standardized = (advantage - minibatch.mean) / (jnp.sqrt(minibatch.variance) + 1e-8)
-            advantage = jnp.where(minibatch.count > 1, standardized, advantage)
-        return advantage, target[rows], 1 - errors.variance / targets.variance
+    def _standardized(self, advantage: Array, valid: Array) -> Array:
+        """Within each of the whole job's minibatches [..., row], with one collective for all of them."""
+        if not self.settings.normalize_advantages:
+            return advantage
+        count, mean, variance = _pooled_moments(self.context.comm, advantage, valid & self._rows.valid)
+        return jnp.where(count > 1, (advantage - mean) / (jnp.sqrt(variance) + 1e-8), advantage)
 
     def _update(self, params: Tree, adam: Tree, moments: Tree, rollout: Rollout, rows: Array, rate: Array) -> Tree:
         """All of a turn's epochs and minibatches."""
@@ -184,7 +183,11 @@ class PPOLearner:
         )
         acted: Tree = self.policy.actor.apply(params["actor"], obs)
         samples = Samples(obs, action, acted.log_prob(action), self._critic.apply(params["critic"], obs))
-        advantages, targets, explained_variance = self._targets(params["critic"], rollout, rows)
+        advantage, target = self._estimate(params["critic"], rollout)
+        variance = _pooled_moments(self.context.comm, jnp.stack([advantage, target]), valid)[2][:, 0]
+        # The barrier puts that collective before all others, which otherwise would not depend on it.
+        params, advantage, variance = jax.lax.optimization_barrier((params, advantage, variance))
+        fixed = None if settings.recompute_advantages else self._standardized(advantage[rows], valid[rows])
 
         def minibatch(state: Tree, batch: Tree) -> tuple[Tree, Metrics]:
             rows, valid, advantage, target = batch
@@ -195,10 +198,12 @@ class PPOLearner:
             params, adam, norm = self._adam.step(state[0], state[1], gradients["all"], rate)
             return (params, adam), statistics | {"grad_norm": norm}
 
-        def epoch(state: Tree, rows: Array, advantage: Array, target: Array) -> tuple[Tree, Metrics]:
-            if settings.recompute_advantages:
-                advantage, target, _ = self._targets(state[0]["critic"], rollout, rows)
-            return jax.lax.scan(minibatch, state, (rows, valid[rows] & self._rows.valid, advantage, target))
+        def epoch(state: Tree, rows: Array, advantages: Array | None) -> tuple[Tree, Metrics]:
+            targets = target
+            if advantages is None:
+                advantages, targets = self._estimate(state[0]["critic"], rollout)
+                advantages = self._standardized(advantages[rows], valid[rows])
+            return jax.lax.scan(minibatch, state, (rows, valid[rows] & self._rows.valid, advantages, targets[rows]))
 
         def epoch_unless_stopped(carry: Tree, batch: Tree) -> tuple[Tree, Tree]:
             state, go_on = carry
@@ -210,10 +215,8 @@ class PPOLearner:
             # The KL came through the allreduce, so all ranks stop together.
             return (state, go_on & (statistics["kl"].mean() <= settings.target_kl)), (statistics, go_on)
 
-        # The barrier puts the collective in `_targets` before those in the epochs, even if they ignore its result.
-        start, explained_variance = jax.lax.optimization_barrier(((params, adam), explained_variance))
-        ((params, adam), _), outcome = jax.lax.scan(epoch_unless_stopped, (start, True), (rows, advantages, targets))
-        return params, adam, (*outcome, explained_variance)
+        ((params, adam), _), outcome = jax.lax.scan(epoch_unless_stopped, ((params, adam), True), (rows, fixed))
+        return params, adam, (*outcome, 1 - variance[0] / variance[1])
 
     def weights(self) -> dict[str, Tree]:
         return self._params | {"normalizer": self._moments, "reward_scale": self._scaler.moments}
@@ -238,17 +241,9 @@ def nearest_divisor(number: int, wanted: int) -> int:
     return min(small + [number // d for d in small], key=lambda d: abs(math.log(d / wanted)))
 
 
-def _sums(x: Array, valid: Array) -> Array:
-    x = jnp.where(valid, x, 0.0)
-    return jnp.stack([valid, x, jnp.square(x)], dtype=jnp.float32).sum(axis=-1, keepdims=True)
-
-
-class _Moments(NamedTuple):
-    count: Array
-    mean: Array
-    variance: Array
-
-    @classmethod
-    def of(cls, sums: Array) -> "_Moments":
-        mean, square = sums[1:] / jnp.maximum(sums[0], 1.0)
-        return cls(sums[0], mean, jnp.maximum(square - jnp.square(mean), 0.0))
+def _pooled_moments(comm: Communicator, x: Array, valid: Array) -> tuple[Array, Array, Array]:
+    """Count, mean and variance [..., 1] of the valid entries along the last axis, over all ranks."""
+    terms = jnp.where(valid, jnp.stack([jnp.ones_like(x), x, jnp.square(x)]), 0.0)
+    count, total, squares = sum_over_ranks(comm, terms.sum(axis=-1, keepdims=True))
+    mean = total / jnp.maximum(count, 1.0)
+    return count, mean, jnp.maximum(squares / jnp.maximum(count, 1.0) - jnp.square(mean), 0.0)

@@ -1,5 +1,7 @@
 """From the command line's KEY=VALUE words to plain config values, through Hydra."""
 
+import functools
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from omegaconf import OmegaConf
+from pydantic import TypeAdapter, ValidationError
 
 from oarlock.core.errors import OarlockError, suggest
 from oarlock.core.settings import TARGET
@@ -31,13 +34,22 @@ def load_config(words: Sequence[str], ranks: int) -> dict[str, Any]:
     """The resolved config, with global sizes. For a resumed run, it is the saved one with the typed changes."""
     overrides = [_parse(word) for word in words]
     typed = {override.key_or_group: override.value() for override in overrides}
-    resuming = str(typed.get("resume")).lower() in ("true", "1", "yes", "on") and typed.get("run_dir")
-    if resuming and (saved := saved_config(Path(str(typed["run_dir"])).expanduser())):
-        return _on_top_of(saved, overrides, ranks)
+    if _is_true(typed.get("resume")) and (run_dir := typed.get("run_dir")):
+        run_dir = _compose(overrides)["run_dir"] if "${" in str(run_dir) else run_dir
+        if saved := saved_config(Path(str(run_dir)).expanduser()):
+            return _on_top_of(saved, overrides, ranks)
     config = _compose(overrides)
-    if config["scale_with_ranks"] is True:
+    if _is_true(config["scale_with_ranks"]):
         _scale(config, _PER_RANK, ranks)
     return config
+
+
+def _is_true(value: Any) -> bool:
+    """As the settings will read it. They also refuse what is neither true nor false."""
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        return False
 
 
 def saved_config(run_dir: Path) -> dict[str, Any] | None:
@@ -58,16 +70,18 @@ def _on_top_of(saved: dict[str, Any], overrides: Sequence[Override], ranks: int)
             raise OarlockError(f"A resumed run cannot change {group} from {choices[group]} to {choice}.")
     values = [override for override in overrides if override.key_or_group not in _GROUPS]
     # Today's files supply the keys that did not exist when the run was saved.
-    defaults = _compose([_parse(f"{group}='{choices[group]}'") for group in ("agent", "env")])
+    groups = [_parse(f"{group}='{choices[group]}'") for group in ("agent", "env")]
+    defaults = _compose(groups)
     config = _merged(defaults, saved)
     for override in values:
-        *sections, name = override.key_or_group.split(".")
-        change: Any = {name: override.value()}
-        for section in reversed(sections):
-            change = {section: change}
+        path, change = override.key_or_group.split("."), override.value()
+        if "${" in str(change):  # it means what it meant at the first launch of the same command
+            change = functools.reduce(operator.getitem, path, _compose([*groups, *values]))
+        for name in reversed(path):
+            change = {name: change}
         config = _merged(config, change)
     keys = {override.key_or_group for override in values}
-    if config["scale_with_ranks"] if "scale_with_ranks" in keys else defaults["scale_with_ranks"]:
+    if _is_true((config if "scale_with_ranks" in keys else defaults)["scale_with_ranks"]):
         _scale(config, [key for key in _PER_RANK if key in keys], ranks)  # the saved sizes are global already
     return config
 

@@ -86,7 +86,7 @@ def banner(settings: Settings, job: Job, agent: Agent) -> Iterator[str]:
 def local_sinks(run_dir: Path, settings: Settings, timesteps: int) -> Iterator[Sink]:
     formats = settings.log.formats
     yield console.Lines(settings.total_steps, "stdout" in formats)
-    if "csv" in formats:
+    if "csv" in formats or "wandb" in formats:  # what W&B misses is sent again from this file
         yield tables.CsvTable(run_dir / "progress.csv", timesteps)
     if "json" in formats:
         yield tables.JsonLines(run_dir / "progress.jsonl", timesteps)

@@ -102,9 +102,9 @@ class Training:
             if folder:
                 folder.report(status, timesteps=progress.timesteps)
                 world.on_abort = lambda: None
-            if self.wandb:
-                self.wandb.finish(status)
             with watchdog.patience():
+                if self.wandb:
+                    self.wandb.finish(status)
                 stack.close()
         log.info(self._last_words(progress))
         world.gather(None)  # the others sleep here, where MPI's own ending would have them spin

@@ -18,11 +18,12 @@ class Actions:
         if isinstance(space, spaces.Box):
             self._low, self._high = space.low.astype(np.float64).ravel(), space.high.astype(np.float64).ravel()
             # Gymnasium environments also spell "unbounded" as the largest float32.
-            finite = np.maximum(abs(self._low), abs(self._high)) < np.finfo(np.float32).max
-            low, high = np.where(finite, self._low, -1.0), np.where(finite, self._high, 1.0)
+            has_low, has_high = (abs(bound) < np.finfo(np.float32).max for bound in (self._low, self._high))
+            low = np.where(has_low, self._low, np.where(has_high, self._high - 2, -1.0))
+            high = np.where(has_high, self._high, low + 2)
             self._centre, self._radius = (high + low) / 2, (high - low) / 2
             self._whole = not np.issubdtype(space.dtype, np.floating)
-            self.bounded = bool(finite.all())
+            self.bounded = bool((has_low & has_high).all())
             self.shape = ActionShape(len(low))
             return
         if isinstance(space, spaces.Discrete):

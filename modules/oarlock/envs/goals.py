@@ -1,5 +1,6 @@
 """A goal environment's own rules, applied to many goals at once."""
 
+import contextlib
 import copy
 from collections.abc import Callable
 from typing import Any
@@ -26,8 +27,9 @@ class Goals:
             raise OarlockError(
                 f"Hindsight replay needs a compute_reward method, which {name} lacks. Use agent.her=null."
             )
-        achieved, desired, infos = _probe(env)
+        achieved, desired, infos, last = _probe(env)
         numeric = {key: np.asarray(value) for info in infos for key, value in info.items() if _is_numeric(value)}
+        numeric |= {key: np.zeros(()) for key in _optional_keys(env, *last) if key not in numeric}
         self.info_fields = {key: value.shape for key, value in numeric.items()}
         self._flags = {key for key, value in numeric.items() if value.dtype == bool}
 
@@ -91,8 +93,8 @@ class Goals:
         return np.array([spaces.unflatten(self._space, goal) for goal in goals])
 
 
-def _probe(env: Any) -> tuple[np.ndarray, np.ndarray, list[dict[str, Any]]]:
-    """The goals and infos of the first step of a few episodes."""
+def _probe(env: Any) -> tuple[np.ndarray, np.ndarray, list[dict[str, Any]], tuple]:
+    """The goals and infos of the first step of a few episodes, and the last of those steps as it came."""
     achieved, desired, infos = [], [], []
     space = env.observation_space["desired_goal"]
     env.action_space.seed(0)
@@ -102,8 +104,28 @@ def _probe(env: Any) -> tuple[np.ndarray, np.ndarray, list[dict[str, Any]]]:
         achieved.append(np.array(spaces.flatten(space, observation["achieved_goal"]), np.float32))
         desired.append(np.array(spaces.flatten(space, observation["desired_goal"]), np.float32))
         infos.append(copy.deepcopy(info))
+    last = copy.deepcopy((observation, info))
     env.reset(seed=0)
-    return np.array(achieved), np.array(desired), infos
+    return np.array(achieved), np.array(desired), infos, last
+
+
+def _optional_keys(env: Any, observation: dict[str, Any], info: dict[str, Any]) -> list[str]:
+    """What the rules look for in an info that lacks it, such as a flag that only a collision sets."""
+    missed = []
+
+    class Watched(dict):
+        def __contains__(self, key: Any) -> bool:
+            found = super().__contains__(key)
+            missed.extend([] if found else [key])
+            return found
+
+        def get(self, key: Any, default: Any = None) -> Any:
+            return self[key] if key in self else default  # noqa: SIM401
+
+    for rule in filter(env.has_wrapper_attr, ("compute_reward", "compute_terminated")):
+        with contextlib.suppress(Exception):  # the trial that follows explains a rule that cannot be called
+            env.get_wrapper_attr(rule)(observation["achieved_goal"], observation["desired_goal"], Watched(info))
+    return missed
 
 
 def _is_numeric(value: Any) -> bool:

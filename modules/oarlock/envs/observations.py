@@ -1,9 +1,10 @@
 """Any supported observation as a few arrays.
 
 The parts are `vector` (float32: all numbers, with discrete values one-hot), `achieved_goal` and `desired_goal`
-(float32, in a goal environment), and one uint8 `image...` for each picture.
+(float32, in a goal environment), and one uint8 `image...` [height, width, channels] for each picture or stack.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -33,9 +34,10 @@ class Observations:
         for path, leaf in _leaves(space, ()):
             if self.has_goals and path[0] in GOALS:
                 part = path[0]
-            elif isinstance(leaf, spaces.Box) and leaf.dtype == np.uint8 and len(leaf.shape) == 3:
+            elif _is_image(leaf):
                 part = ".".join(map(str, ("image", *path)))
-                self._shapes[part] = leaf.shape
+                *rows, width, channels = leaf.shape if len(leaf.shape) > 2 else (*leaf.shape, 1)
+                self._shapes[part] = (math.prod(rows), width, channels)
                 self._leaves.append(_Leaf(path, leaf, part, slice(None)))
                 continue
             else:
@@ -74,13 +76,19 @@ class Observations:
                 raise OarlockError(f"{name} has shape {shape}, but its space has shape {leaf.space.shape}.")
 
 
+def _is_image(space: Any) -> bool:
+    return (
+        isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) > 1 and space.high.max() == 255
+    )
+
+
 def _at(observation: Any, path: tuple[Any, ...]) -> Any:
     for key in path:
         observation = observation[key]
     return observation
 
 
-def _leaves(space: spaces.Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], spaces.Space]]:
+def _leaves(space: spaces.Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[Any, ...], Any]]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
             yield from _leaves(child, (*path, key))

@@ -40,15 +40,18 @@ class WandB:
             self._warn()
 
     def finish(self, status: str) -> None:
+        """Wait a bounded time for the client to send what is left."""
         self._unsent.put({"status": status})
-
-    def close(self) -> None:
-        self._unsent.put(None)
+        self.close()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._client.wait(self._finish_seconds + 10)  # it ends itself sooner, with its own children
         if self._client.poll() != 0:
             self._client.kill()
             self._warn()
+
+    def close(self) -> None:
+        """Without waiting, so that a failure is reported at once. The client ends by itself."""
+        self._unsent.put(None)
 
     def _send(self) -> None:
         assert self._client.stdin
