@@ -62,7 +62,8 @@ def _publish(run_dir: Path, messages: queue.SimpleQueue) -> None:
     options: dict[str, Any] = {"name": run_dir.name} | {
         key: value for key, value in first["init"].items() if value is not None
     }
-    run = wandb.init(**options | {"id": ledger["id"], "resume": "allow", "dir": run_dir, "config": first["config"]})
+    options |= {"id": ledger["id"], "resume": "allow", "dir": run_dir, "config": first["config"]}
+    run = wandb.init(**options)
     run.define_metric("timesteps")
     run.define_metric("*", step_metric="timesteps")
     sent = ledger["timesteps"] if run.offline else run.summary.get("timesteps", 0)

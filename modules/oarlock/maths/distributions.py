@@ -52,11 +52,13 @@ class SquashedGaussian(NamedTuple):
         return jnp.tanh(self.inner.mean)
 
     def sample_with_log_prob(self, keys: Array) -> tuple[Array, Array]:
-        return self.from_noise(normal(keys, self.inner.mean.shape[-1]))
+        # Without the barrier, XLA draws the noise again for each of its uses.
+        return self.from_noise(jax.lax.optimization_barrier(normal(keys, self.inner.mean.shape[-1])))
 
     def from_noise(self, noise: Array) -> tuple[Array, Array]:
         u = self.inner.mean + jnp.exp(self.inner.log_std) * noise
-        log_slope = 2 * (math.log(2) - u - jax.nn.softplus(-2 * u))  # log(1 - tanh(u)^2), which would underflow
+        # This is log(1 - tanh(u)^2), which would underflow. On a CPU, log is vectorized and softplus is not.
+        log_slope = 2 * (math.log(2) - jnp.abs(u) - jnp.log(1 + jnp.exp(-2 * jnp.abs(u))))
         return jnp.tanh(u), jnp.sum(-0.5 * jnp.square(noise) - self.inner.log_std - _HALF_LOG_2PI - log_slope, axis=-1)
 
 

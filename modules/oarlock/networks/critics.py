@@ -51,12 +51,13 @@ class Critics:
         """`keys` [batch] draw the dropout masks, which differ between members."""
         x = self._inputs(obs, action)
 
-        def member(params: Tree, number: Array) -> Array:
+        def member(params: Tree, x: Array, number: Array) -> Array:
             return self._member().apply(params, x, jax.vmap(jax.random.fold_in, (0, None))(keys, number))
 
         if self.members == 1:  # XLA multiplies plain matrices faster than a batch of one
-            return member(jax.tree.map(lambda weight: weight[0], params), 0)[None]
-        return jax.vmap(member)(params, jnp.arange(self.members))
+            return member(jax.tree.map(lambda weight: weight[0], params), x, 0)[None]
+        # With one shared input, XLA would transpose the first layer's much larger output.
+        return jax.vmap(member)(params, jnp.broadcast_to(x, (self.members, *x.shape)), jnp.arange(self.members))
 
     def _member(self) -> _Member:
         return _Member(self.torso, self.outputs, self.dropout)
