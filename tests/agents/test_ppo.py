@@ -71,9 +71,10 @@ def test_sizes_are_rounded_with_a_log_line():
 
 
 def test_nothing_is_compiled_after_the_first_turn(caplog):
+    jax.clear_caches()
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         train("run", *TINY_PPO, "total_steps=512")
     compiled = [
         record.getMessage().split()[1] for record in caplog.records if record.getMessage().startswith("Compiling")
     ]
-    assert (compiled.count("jit(_update)"), compiled.count("jit(act)")) == (1, 1)
+    assert (compiled.count("jit(_update)"), compiled.count("jit(_act)")) == (1, 1)

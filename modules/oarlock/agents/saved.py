@@ -3,10 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
-
-from oarlock.agents.worker import compile_act
+from oarlock.agents.acting import Acting
 from oarlock.core import seeds
 from oarlock.core.protocols import Policy
 from oarlock.core.settings import build, describe
@@ -38,9 +35,10 @@ class SavedPolicy:
             self._actions = Actions(space_from_json(card["action_space"]))
         except (LookupError, TypeError, ValueError) as error:
             raise DamagedError(folder / models.CARD, repr(error)) from error
-        self._params = jax.device_put(models.read_weights(folder))
-        self._act = {greedy: compile_act(self._policy, greedy) for greedy in (False, True)}
-        self._obs = self._observations.zeros(1)
+        self._obs, weights = self._observations.zeros(1), models.read_weights(folder)
+        self._act = {greedy: Acting(self._policy, self._obs, greedy) for greedy in (False, True)}
+        for acting in self._act.values():
+            acting.use(weights)
         self._write = self._observations.writer(self._obs)
         self.reset(seed=0)
 
@@ -55,6 +53,6 @@ class SavedPolicy:
         self._observations.check(observation)
         self._write(0, observation)
         key = seeds.key_data(self._seed, "act", self._steps)
-        action, self._carry, _ = self._act[greedy](self._params, self._carry, self._obs, np.array([self._first]), key)
+        action, self._carry, _ = self._act[greedy](self._carry, self._obs, self._first, key)
         self._first, self._steps = False, self._steps + 1
-        return self._actions.to_env(np.asarray(action))[0]
+        return self._actions.to_env(action)[0]

@@ -2,48 +2,38 @@
 
 import math
 import time
-from collections.abc import Callable
 from functools import partial
 
 import jax
 import numpy as np
 
+from oarlock.agents.acting import Acting
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Environments, Policy
 from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
-from oarlock.core.types import Array, Observation, Rollout, State, Step, Tree
-
-
-def compile_act(policy: Policy, greedy: bool) -> Callable[..., tuple[Array, Tree, dict[str, Array]]]:
-    """`policy.act` as one compiled call that takes raw key data."""
-
-    def act(params: Tree, carry: Tree, obs: Observation, first: Array, key_data: Array) -> Tree:
-        return policy.act(params, carry, obs, first, seeds.as_keys(key_data), greedy)
-
-    return jax.jit(act)
+from oarlock.core.types import Array, Rollout, State, Step, Tree
 
 
 class Worker:
     def __init__(self, envs: Environments, policy: Policy, slots: Slots, seed: int, stopwatch: Stopwatch) -> None:
         self.envs = envs
         self._slots, self._seed, self._seconds = slots, seed, stopwatch.seconds
-        self._act = compile_act(policy, greedy=False)
+        self._act = Acting(policy, envs.obs, greedy=False)
         self._carry = policy.initial_carry(len(slots))
         self._steps = 0  # taken by each slot
         self._rollout: Rollout | None = None
 
     def collect(self, params: Tree, steps: int) -> Rollout:
         envs, first_carry = self.envs, self._carry
-        params = jax.device_put(params)
+        self._act.use(params)
         keys = seeds.key_data(self._seed, "act", self._steps + np.arange(steps)[:, None], self._slots.ids)
         out = self._rollout if self._rollout and len(self._rollout.first) == steps else None
         began, stepping = time.perf_counter(), 0.0
         for t in range(steps):
             self._require_finite(envs.obs)
-            action, self._carry, extras = self._act(params, self._carry, envs.obs, envs.first, keys[t])
-            action = np.array(action)
+            action, self._carry, extras = self._act(self._carry, envs.obs, envs.first, keys[t])
             if out is None:
                 out = self._allocate(steps, action, extras)
             out.first[t], out.action[t] = envs.first, action

@@ -5,10 +5,9 @@ import math
 from collections.abc import Callable, Sequence
 
 import gymnasium
-import jax
 import numpy as np
 
-from oarlock.agents.worker import compile_act
+from oarlock.agents.acting import Acting
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Communicator, Policy
@@ -28,7 +27,7 @@ class Evaluator:
         self.task = task
         self._policy, self._comm, self._seed = policy, comm, seed
         self._max_steps = task.time_limit or max_steps
-        self._act = compile_act(policy, greedy=True)
+        self._act = Acting(policy, task.observations.zeros(LANES), greedy=True)
         self._envs: list[gymnasium.Env] = []
         self._warned = task.time_limit is not None
 
@@ -53,7 +52,8 @@ class Evaluator:
         self, params: Tree, numbers: Sequence[int], envs: Sequence[gymnasium.Env], watch: Callable = lambda: None
     ) -> list[Episode]:
         """Play up to LANES consecutive episodes side by side. `watch` is called before each step and at the end."""
-        params, obs = jax.device_put(params), self.task.observations.zeros(LANES)
+        self._act.use(params)
+        obs = self.task.observations.zeros(LANES)
         write, carry = self.task.observations.writer(obs), self._policy.initial_carry(LANES)
         keys = seeds.key_data(self._seed, "evaluation", np.arange(LANES))
         running = dict(zip(numbers, envs, strict=False))
@@ -62,8 +62,8 @@ class Evaluator:
             write(number % LANES, env.reset(seed=seeds.derive(self._seed, "evaluation", number) % 2**31)[0])
         for step in range(self._max_steps):
             watch()
-            actions, carry, _ = self._act(params, carry, obs, np.full(LANES, step == 0), keys)
-            actions = self.task.actions.to_env(np.asarray(actions))
+            actions, carry, _ = self._act(carry, obs, step == 0, keys)
+            actions = self.task.actions.to_env(actions)
             for number, env in list(running.items()):
                 observation, reward, terminated, truncated, info = env.step(actions[number % LANES])
                 write(number % LANES, observation)
