@@ -16,6 +16,7 @@ for host in 1 2; do
     ip -n "oar$$-$host" link set wire up
     echo "192.0.2.$host:1" >>hosts
 done
+sleep 2 # a new link takes a moment to carry traffic
 # Stands in for ssh. Each host gets its own name and its own shared memory.
 cat >enter <<END
 #!/usr/bin/env bash
@@ -26,10 +27,10 @@ END
 chmod +x enter
 
 settings=(agent=ppo total_steps=20480 eval.episodes=0 threads=1)
-export FI_PROVIDER=tcp UCX_TLS=tcp,self MPIRUN_OPTIONS="-launcher ssh -launcher-exec $work/enter -iface wire"
+export MPIR_CVAR_CH4_NETMOD=ofi FI_PROVIDER=tcp FI_TCP_IFACE=wire MPIRUN_OPTIONS="-launcher ssh -launcher-exec $work/enter -iface wire"
 ./enter 192.0.2.1 "$root/mpi_scripts/hostfile.sh" hosts 2 "${settings[@]}" run_dir=apart
 echo "Bytes over the wire: $(ip netns exec "oar$$-2" cat /sys/class/net/wire/statistics/tx_bytes)"
-unset FI_PROVIDER UCX_TLS
+unset MPIR_CVAR_CH4_NETMOD FI_PROVIDER FI_TCP_IFACE
 mpirun -n 2 python "$root/train.py" "${settings[@]}" run_dir=together >/dev/null
 cmp {apart,together}/models/final/weights.safetensors
 echo "The weights equal those from one host."
