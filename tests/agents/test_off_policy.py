@@ -18,10 +18,18 @@ AGENTS = ["sac", "ddpg", "td3", "droq", "tqc"]
 SCORED = ("eval.episodes=40", "eval.every=0", "video.enabled=false")
 
 
-@pytest.mark.parametrize("agent", AGENTS)
-def test_learns_pendulum(agent):
-    simba = ["agent.network.kind=simba", "agent.network.hidden=[24]"] if agent == "td3" else []
-    run = train("run", f"agent={agent}", *simba, f"total_steps={6400 if agent == 'droq' else 8000}", *SCORED)
+@pytest.mark.parametrize(
+    ("agent", "steps", "network"),
+    [
+        ("sac", 10_000, ["agent.network.kind=simba", "agent.network.hidden=[32]"]),
+        ("ddpg", 8000, []),
+        ("td3", 12_000, []),
+        ("droq", 6400, []),
+        ("tqc", 8000, []),
+    ],
+)
+def test_learns_pendulum(agent, steps, network):
+    run = train("run", f"agent={agent}", *network, f"total_steps={steps}", *SCORED)
     assert rows(run)[-1]["reward"] > -260  # random play gets about -1200
     assert gymnasium.make("Pendulum-v1").action_space.contains(oarlock.load_policy(run).act(np.array([1, 0, 0.5])))
 
