@@ -121,6 +121,14 @@ def status(run_dir):
     return json.loads(Path(run_dir, "run.json").read_text())["status"]
 
 
+def marked_as_failed(run_dir):
+    """Rank 0's sentinel may write this a moment after the launcher has returned."""
+    deadline = time.monotonic() + 20
+    while status(run_dir) == "running" and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return status(run_dir) == "failed"
+
+
 def log(run_dir):
     return Path(run_dir, "train.log").read_text()
 

@@ -57,7 +57,7 @@ def test_any_failure_ends_the_whole_job(fault, rank):
         for p in psutil.process_iter(["cwd", "cmdline"])
         if p.info["cwd"] == str(Path.cwd()) and "run_dir=run" in p.info["cmdline"]
     ]
-    assert jobs.status("run") == "failed"
+    assert jobs.marked_as_failed("run")
     if fault in ("raise", "exit"):
         assert result.stderr.count("Traceback") == 1
         assert f"Rank {rank} on " in result.stderr or rank == "null"

@@ -19,7 +19,7 @@ def test_a_stuck_rank_is_named_with_its_stack(fault, ranks):
     assert result.stderr.count("made no progress") == 1
     for text in (result.stderr, jobs.log("run")):
         assert f"Rank {ranks - 1} on " in text and "toys.py" in text and "in step" in text
-    assert jobs.status("run") == "failed"
+    assert jobs.marked_as_failed("run")
     assert Path("run/heartbeat").stat().st_mtime < float(Path("fault_time").read_text()) + 2 < time.time()
 
 

@@ -35,7 +35,7 @@ def run_job(world: World, messages: Messages, stop: StopRequest, words: Sequence
     stop.max_seconds = 60 * (settings.max_minutes or math.inf)
     limit_threads(settings.threads or placement.cores)
 
-    with contextlib.closing(Watchdog(world.rank, settings.hang_timeout)) as watchdog:
+    with contextlib.closing(Watchdog(world.rank, world.size, settings.hang_timeout)) as watchdog:
         world.on_pulse, world.longest_wait = watchdog.beat, watchdog.long_timeout + watchdog.timeout
         with watchdog.patience():
             device = claim_device(settings.device, world, placement.neighbours.index(world.rank))

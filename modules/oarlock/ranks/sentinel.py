@@ -23,7 +23,8 @@ from oarlock.stores.run_folder import LOG, RunFolder
 _TICK = 0.25
 
 
-def main(rank: int, pid: int) -> None:
+def main(rank: int, pid: int, launcher: int | None = None) -> None:
+    """`launcher` is the rank's connection to MPICH's mpirun. A rank that ends in order ends this process first."""
     news: dict[str, Any] = {"seconds": float("inf")}
     silence, unread = 0.0, b""
     while os.getppid() == pid:
@@ -40,6 +41,11 @@ def main(rank: int, pid: int) -> None:
             if silence > news["seconds"]:
                 _end(rank, pid, news)
                 break
+    if launcher is not None:
+        # If a library called exit(0), mpirun would end the other ranks and might then report success.
+        with contextlib.suppress(OSError):
+            os.write(launcher, b"cmd=abort exitcode=1\n")
+            os.close(launcher)
     if news.get("owner"):
         with contextlib.suppress(OarlockError, OSError), contextlib.closing(RunFolder(Path(news["folder"]))) as folder:
             if folder.record().get("status") == "running":
@@ -77,4 +83,4 @@ def _end(rank: int, pid: int, news: dict[str, Any]) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]))
+    main(*map(int, sys.argv[1:]))

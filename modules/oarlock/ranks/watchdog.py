@@ -19,12 +19,16 @@ _COMPILING = "/jax/core/compile/backend_compile_duration"
 class Watchdog:
     """A timeout of 0 never ends the rank, but its death is still recorded."""
 
-    def __init__(self, rank: int, timeout: float) -> None:
+    def __init__(self, rank: int, ranks: int, timeout: float) -> None:
         self.timeout = timeout or float("inf")
         self.long_timeout = max(3 * self.timeout, 600)  # for start-up, compiling and saving, which give no sign of life
         self._allowed, self._next_beat = self.timeout, 0.0
         self._heartbeat: Path | None = None
-        self._sentinel = python_child("oarlock.ranks.sentinel", str(rank), str(os.getpid()), stdout=subprocess.DEVNULL)
+        launcher = [int(os.environ["PMI_FD"])] if ranks > 1 and "PMI_FD" in os.environ else []
+        arguments = map(str, (rank, os.getpid(), *launcher))
+        self._sentinel = python_child(
+            "oarlock.ranks.sentinel", *arguments, stdout=subprocess.DEVNULL, pass_fds=launcher
+        )
         assert self._sentinel.stdin
         self._pipe = self._sentinel.stdin.fileno()
         faulthandler.register(signal.SIGUSR2, self._pipe)  # writes the stacks even while C code holds the GIL
