@@ -18,6 +18,7 @@ hang_timeout: 300  # seconds without progress on a rank before the job is ended;
 device: auto  # auto, cpu or gpu
 threads: null  # per rank; null is the rank's share of its node's cores
 checksum_every: 100_000  # how often the ranks compare their copies of the shared state
+profile: false  # true writes a trace of three turns of rank 0
 
 agent:
   name: ${hydra:runtime.choices.agent}
@@ -25,7 +26,9 @@ agent:
 env:
   id: ${hydra:runtime.choices.env}
   count: 8  # environments in the whole job
-  backend: sync
+  backend: sync  # in the rank itself; or process, envpool or jax
+  workers: null  # per rank: processes, or EnvPool's threads; null follows from its cores and environments
+  preprocess: true  # gives Atari games the standard frame skip, grey 84 x 84 frames and a stack of 4
   kwargs: {}  # for gymnasium.make; add one with +env.kwargs.NAME=VALUE
   wrappers: []  # each is {_target_: a Gymnasium wrapper class, and its arguments}
 

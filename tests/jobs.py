@@ -93,7 +93,7 @@ def weights(run_dir):
 
 def rows(run_dir, timings=False):
     table = read_rows(Path(run_dir, "progress.csv"))
-    return [{k: v for k, v in row.items() if timings or not k.startswith(("time/", "SPS"))} for row in table]
+    return [{k: v for k, v in row.items() if timings or not k.startswith(("time/", "system/", "SPS"))} for row in table]
 
 
 def task(env, *settings):

@@ -1,5 +1,6 @@
 """Small environments with one oddity each. Use them as env=toys:<Name>-v0."""
 
+import ctypes
 import os
 import re
 import signal
@@ -57,6 +58,8 @@ class Faulty(Counter):
                     os._exit(0)
                 case "kill":
                     os.kill(os.getpid(), signal.SIGKILL)
+                case "segfault":
+                    ctypes.string_at(0)
                 case "sleep":
                     time.sleep(1000)
                 case "hold_the_gil":
@@ -198,6 +201,23 @@ class Line(gymnasium.Env):
         return self.ends and bool(np.linalg.norm(achieved - desired) == 0)  # one answer for a batch, like the mazes
 
 
+class Spot(gymnasium.Env):
+    """One step: say in which half of a picture the spot is, or name the other half if a number says so."""
+
+    observation_space = spaces.Dict(picture=spaces.Box(0, 255, (2, 6, 6), np.uint8), swap=spaces.Box(-1, 1, (1,)))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        row, column, swap = self.np_random.integers([6, 6, 2])
+        self.obs = {"picture": np.zeros((2, 6, 6), np.uint8), "swap": np.float32([2 * swap - 1])}
+        self.obs["picture"][1, row, column], self.answer = 255, int(column > 2) ^ swap
+        return self.obs, {}
+
+    def step(self, action):
+        return self.obs, float(action == self.answer), True, False, {}
+
+
 class Signalling(gymnasium.Wrapper):
     def __init__(self, env, name, at, rank):
         super().__init__(env)
@@ -211,5 +231,5 @@ class Signalling(gymnasium.Wrapper):
         return super().step(action)
 
 
-for _toy in (Counter, Faulty, Guess, Slow, Wordy, Unseeded, Bits, Line):
+for _toy in (Counter, Faulty, Guess, Slow, Wordy, Unseeded, Bits, Line, Spot):
     gymnasium.register(f"{_toy.__name__}-v0", _toy)

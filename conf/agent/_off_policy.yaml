@@ -8,6 +8,7 @@ buffer_size: 1_000_000
 gamma: 0.99
 n_step: 1
 ignore_terminations: false  # true bootstraps through endings too
+reward_clip: null  # the logs show raw rewards
 
 her:  # hindsight replay; null turns it off
   strategy: auto  # future, final or episode; auto is future where the environment has goals, and off elsewhere
@@ -39,6 +40,7 @@ weight_decay: 0.0
 actor_weight_decay: null  # null is weight_decay
 adam_epsilon: 1e-8
 
+encoder: auto  # of images, shared by all networks: nature, impala, small, none (flattened) or auto (by their size)
 network:  # the actor and each critic have one
   _target_: oarlock.networks.torso.Torso
   kind: mlp  # or simba

@@ -14,6 +14,7 @@ target_kl: null  # skips a turn's remaining epochs once the KL of the whole job 
 normalize_advantages: true
 recompute_advantages: false  # before each epoch, from the critic as it is then
 scale_rewards: true  # by the standard deviation of the discounted return
+reward_clip: null  # before scaling; the logs show raw rewards
 initial_std: 0.6  # of Box actions, whose bounds count as -1 and 1
 
 normalize_observations: true
@@ -24,7 +25,9 @@ schedule: linear  # constant, linear or cosine; the last two fall to 0 at schedu
 max_grad_norm: 0.5
 weight_decay: 0.0
 adam_epsilon: 1e-5
+rollouts_on_host: false  # true sends observations to a GPU one minibatch at a time
 
+encoder: auto  # of images, shared by all networks: nature, impala, small, none (flattened) or auto (by their size)
 network:  # the actor and the critic have one each
   _target_: oarlock.networks.torso.Torso
   kind: mlp  # or simba

@@ -7,7 +7,7 @@ import pytest
 from pytest import approx
 
 from oarlock.agents.ddpg import DeterministicActorCritic
-from oarlock.agents.off_policy import Keys
+from oarlock.agents.off_policy.method import Keys
 from oarlock.agents.sac import SoftActorCritic
 from oarlock.core import seeds
 from oarlock.core.settings import build

@@ -33,7 +33,10 @@ def test_ranks_do_not_change_the_experiment():
     # All ranks must stop their epochs together, though their episodes differ in length.
     stopping = [*TINY_PPO, "env=CartPole-v1", "agent.target_kl=0.002", "agent.epochs=30", "agent.learning_rate=4e-3"]
     stopping += ["agent.recompute_advantages=true", "agent.value_clip=0.2", "total_steps=384"]
-    jobs.assert_same_on_1_2_and_3_ranks(uneven, stopping)
+    stopping += ["env.backend=process", "env.workers=1"]
+    pixels = [*TINY_PPO, "env=toys:Spot-v0", "agent.rollouts_on_host=true", "total_steps=128"]
+    compiled = [*TINY_PPO, "env=jax_toys:Counter", "env.backend=jax", "+env.kwargs.ends_at=7", "total_steps=256"]
+    jobs.assert_same_on_1_2_and_3_ranks(uneven, stopping, pixels, compiled)
     assert 3 * 4 < rows("on_3/1")[-1]["grad_steps"] < 3 * 4 * 30
 
 

@@ -7,7 +7,7 @@ from oarlock import OarlockError
 from oarlock.agents.worker import Worker
 from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
-from oarlock.envs.sync import SyncEnvironments
+from oarlock.envs.backends import open_environments
 from oarlock.maths.distributions import normal
 
 
@@ -24,7 +24,7 @@ class CountingPolicy:
 
 def worker(env, *settings, slots=None, seed=0):
     slots = slots or Slots(2)
-    envs = SyncEnvironments(jobs.task(env, *settings), slots, seed, {}, lambda: None)
+    envs = open_environments(jobs.task(env, *settings), slots, seed, {}, 2, lambda: None)
     return Worker(envs, CountingPolicy(), slots, seed, Stopwatch())
 
 

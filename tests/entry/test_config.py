@@ -85,10 +85,14 @@ def test_numbers_and_paths_as_people_type_them():
 def test_the_command_line_wins_over_tuned_values_which_win_over_defaults():
     gammas = [load_config(typed, 1)["agent"]["gamma"] for typed in (["agent.gamma=0.5"], [], ["tuned=none"])]
     assert gammas == [0.5, 0.95, 0.99]
-    assert [load_config([f"env={env}"], 1)["tuned"] for env in ("CartPole-v1", "ALE/Pong-v5")] == [
-        "ppo/CartPole-v1",
-        "none",
-    ]
+    tuned = {
+        "env=CartPole-v1": "ppo/CartPole-v1",
+        "env=CartPole-v1 env.backend=jax": "ppo/CartPole-v1.jax",
+        "env=ALE/Pong-v5": "ppo/ALE",
+        "env=ALE/Pong-v5 tuned=none": "none",
+        "env=Other/Pong-v5": "none",
+    }
+    assert {typed: load_config(typed.split(), 1)["tuned"] for typed in tuned} == tuned
 
 
 def test_sizes_per_rank_become_global():
@@ -100,6 +104,8 @@ def test_sizes_per_rank_become_global():
     "file", sorted(CONF.glob("tuned/*/[!_]*.yaml")), ids=lambda file: f"{file.parent.name}/{file.stem}"
 )
 def test_every_tuned_file_is_valid_and_has_room_for_8_ranks(file):
-    settings = build(load_config([f"agent={file.parent.name}", f"env={file.stem}"], 1), "", Settings)
-    assert settings.tuned == f"{file.parent.name}/{file.stem}" and settings.env.count >= 8
+    settings = build(
+        load_config([f"agent={file.parent.name}", f"tuned={file.parent.name}/{file.stem}"], 1), "", Settings
+    )
+    assert settings.env.count >= 8
     assert build({key: value for key, value in settings.agent.items() if key != "name"}, "agent").gamma < 1

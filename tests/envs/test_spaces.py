@@ -1,5 +1,7 @@
 import json
 
+import gymnasium
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -47,12 +49,32 @@ def test_spaces_survive_strict_json(space):
     assert space_from_json(json.loads(json.dumps(space_to_json(space), allow_nan=False))) == space
 
 
-@pytest.mark.parametrize("shape", [(4, 5), (2, 4, 5, 3)])
-def test_grey_and_stacked_pictures_stay_bytes(shape):
-    observations, picture = Observations(spaces.Box(0, 255, shape, np.uint8)), np.arange(np.prod(shape), dtype=np.uint8)
+def test_batches_convert_as_single_observations_do():
+    observations, space = Observations(NESTED), gymnasium.vector.utils.batch_space(NESTED, 5)
+    space.seed(0)
+    batch, expected = space.sample(), observations.zeros(5)
+    for row, observation in enumerate(gymnasium.vector.utils.iterate(space, batch)):
+        observations.writer(expected)(row, observation)
+    for xp in (np, jnp):
+        np.testing.assert_equal({part: np.asarray(x) for part, x in observations.convert(batch, xp).items()}, expected)
+
+
+@pytest.mark.parametrize(
+    ("space", "pixel", "shape", "stored_at"),
+    [
+        (spaces.Box(0, 255, (4, 5), np.uint8), (3, 1), (4, 5, 1), (3, 1, 0)),
+        (spaces.Box(0, 255, (4, 8, 9), np.uint8), (3, 1, 2), (8, 9, 4), (1, 2, 3)),
+        (spaces.Box(0, 255, (2, 4, 5, 3), np.uint8), (1, 3, 4, 2), (4, 5, 6), (3, 4, 5)),
+        (spaces.Box(0, 1, (10, 10, 4), bool), (7, 1, 2), (10, 10, 4), (7, 1, 2)),
+        (spaces.Box(0, 1, (10, 10, 10), np.float32), (7, 1, 2), (10, 10, 10), (7, 1, 2)),
+    ],
+)
+def test_pictures_become_bytes_with_their_channels_last(space, pixel, shape, stored_at):
+    observations, picture, expected = Observations(space), space.low.copy(), np.zeros(shape, np.uint8)
+    picture[pixel], expected[stored_at] = space.high[pixel], 255
     batch = observations.zeros(2)
-    observations.writer(batch)(1, picture.reshape(shape))
-    np.testing.assert_array_equal(batch["image"][1].ravel(), picture, strict=True)
+    observations.writer(batch)(1, picture)
+    np.testing.assert_array_equal(batch["image"][1], expected, strict=True)
 
 
 def test_a_policy_starts_inside_a_one_sided_bound():

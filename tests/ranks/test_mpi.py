@@ -9,7 +9,8 @@ import pytest
 
 import jobs
 from jobs import QUIET, TINY_PPO, launch, on_ranks
-from oarlock.ranks.launch import child_environment, launched
+from oarlock.core.children import child_environment
+from oarlock.ranks.launch import launched
 
 
 def test_collectives_on_3_ranks():

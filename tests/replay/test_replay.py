@@ -8,8 +8,8 @@ import jobs
 from oarlock.agents.worker import Worker
 from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
+from oarlock.envs.backends import open_environments
 from oarlock.envs.goals import Goals
-from oarlock.envs.sync import SyncEnvironments
 from oarlock.maths.distributions import uniform_actions
 from oarlock.replay.hindsight import Hindsight, Relabeller
 from oarlock.replay.rings import Rings, example_step
@@ -32,7 +32,7 @@ def sample(env, kwargs, steps, capacity=100, n_step=1, her=None, ignore_terminat
     task, slots = jobs.task(env, f"+env.kwargs={kwargs}"), Slots(2)
     goals = her and her.goals_of(task)
     fields = goals.info_fields if goals else {}
-    envs = SyncEnvironments(task, slots, 0, fields, lambda: None)
+    envs = open_environments(task, slots, 0, fields, 1, lambda: None)
     worker = Worker(envs, RandomPolicy(task.actions.shape), slots, 0, Stopwatch())
     rings = Rings(example_step(task.observations.zeros(), np.zeros(task.actions.shape.size), fields), 2, capacity)
     for _ in range(steps):
@@ -67,6 +67,27 @@ def test_n_step_returns_stop_at_an_ending_and_at_the_newest_step():
     ended = {(0, 3, 1.75, 0.125), (1, 4, 1.75, 0), (2, 4, 1.5, 0), (3, 4, 1, 0)}
     running = {(0, 2, 1.5, 0.25), (1, 2, 1, 0.5)}
     assert walks(sample("toys:Counter-v0", "{ends_at:4}", steps=10, capacity=6, n_step=3)) == ended | running
+
+
+def test_each_observation_is_held_once_and_survives_a_checkpoint_of_either_format():
+    task, slots = jobs.task("CartPole-v1"), Slots(3)
+    envs = open_environments(task, slots, 0, {}, 1, lambda: None)
+    worker = Worker(envs, RandomPolicy(task.actions.shape), slots, 0, Stopwatch())
+    rings, new, old = (Rings(example_step(task.observations.zeros(), task.actions.zeros(), {}), 3, 50) for _ in "abc")
+    next_obs = []
+    for _ in range(60):
+        rings.add(rollout := worker.collect({}, 7))
+        next_obs.extend(rollout.next_obs["vector"].copy())
+    new.restore(rings.state())
+    state = rings.state()
+    for column, slot in enumerate(state.slots):
+        del slot["last_obs"]
+        slot["steps"]["next_obs"] = {"vector": np.roll(np.array(next_obs)[-50:, column], 420, axis=0)}
+    old.restore(state)
+    for held in (rings, new, old):
+        addresses = np.broadcast_arrays(np.arange(3), np.arange(370, 420)[:, None])
+        np.testing.assert_array_equal(held.read("next_obs", *addresses)["vector"], next_obs[-50:])
+    assert 1 < rings.nbytes / (3 * 50 * (16 + 4 + 4 + 1)) < 1.2
 
 
 def test_images_stay_bytes():

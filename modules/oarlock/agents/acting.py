@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 from oarlock.core import seeds
 from oarlock.core.protocols import Policy
 from oarlock.core.types import Array, Observation, Tree
+from oarlock.networks.compiling import compiled
 
 
 class Acting:
@@ -25,9 +26,9 @@ class Acting:
         self._columns, width = {}, 3
         for part in sorted(example.keys() - self._images):
             self._columns[part] = slice(width, width := width + example[part].shape[1])
-        self._words = np.zeros((len(next(iter(example.values()))), width), np.uint32)
-        self._keys, self._first = self._words[:, :2], self._words[:, 2]
-        self._numbers = [(part, self._words.view(np.float32)[:, at]) for part, at in self._columns.items()]
+        words, self._words = _shared_words(len(next(iter(example.values()))), width)
+        self._keys, self._first = words[:, :2], words[:, 2]
+        self._numbers = [(part, words.view(np.float32)[:, at]) for part, at in self._columns.items()]
         self._flatten = jax.jit(lambda params: ravel_pytree(params)[0])
         self._compiled: Callable | None = None
 
@@ -38,17 +39,26 @@ class Acting:
     def __call__(
         self, carry: Tree, obs: Observation, first: Any, key_data: np.ndarray
     ) -> tuple[np.ndarray, Tree, Tree]:
-        self._keys[:], self._first[:] = key_data, first
+        self._keys[...], self._first[...] = key_data, first
         for part, numbers in self._numbers:
-            numbers[:] = obs[part]
+            numbers[...] = obs[part]
         arguments = self._flat, carry, self._words, [obs[part] for part in self._images]
         if self._compiled is None:
-            self._compiled = jax.jit(self._act).lower(*arguments).compile()
+            self._compiled = compiled(self._act).lower(*arguments).compile()
         action, carry, extras = self._compiled(*arguments)
-        return np.array(action), carry, extras
+        return np.array(action), carry, extras  # this waits for the call, so its inputs are free to change
 
     def _act(self, flat: Array, carry: Tree, words: Array, images: list[Array]) -> Tree:
         params = ravel_pytree(jax.tree.map(jnp.zeros_like, self._params))[1](flat)
         obs = {part: jax.lax.bitcast_convert_type(words[:, at], jnp.float32) for part, at in self._columns.items()}
         obs |= dict(zip(self._images, images, strict=True))
         return self._policy.act(params, carry, obs, words[:, 2] > 0, seeds.as_keys(words[:, :2]), self._greedy)
+
+
+def _shared_words(rows: int, width: int) -> tuple[np.ndarray, Array]:
+    """A matrix to write, and the same matrix to pass. On a CPU that is a JAX array, which passes in half the time."""
+    memory = np.zeros(rows * width + 16, np.uint32)
+    start = -memory.ctypes.data % 64 // 4  # JAX copies memory that is not aligned
+    words = memory[start : start + rows * width].reshape(rows, width)
+    on_device = jax.device_put(words, may_alias=True)
+    return words, on_device if on_device.unsafe_buffer_pointer() == words.ctypes.data else words

@@ -43,7 +43,11 @@ class Context:
             weights = jax.jit(draw, compiler_options={"xla_backend_optimization_level": 0})(key_data)
         else:
             weights = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), jax.eval_shape(draw, key_data))
-        return jax.device_put(jax.tree.map(lambda weight: self.comm.host_sum(weight).astype(weight.dtype), weights))
+        leaves, structure = jax.tree.flatten(weights)
+        flat = self.comm.host_sum(np.concatenate([np.asarray(leaf).ravel() for leaf in leaves]))
+        pieces = zip(leaves, np.split(flat, np.cumsum([leaf.size for leaf in leaves])), strict=False)
+        leaves = [x.astype(like.dtype).reshape(like.shape) for like, x in pieces]
+        return jax.device_put(jax.tree.unflatten(structure, leaves))
 
 
 @runtime_checkable

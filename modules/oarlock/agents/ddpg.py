@@ -11,7 +11,9 @@ from jax.lax import stop_gradient
 from pydantic import Field
 
 from oarlock.agents.context import Context
-from oarlock.agents.off_policy import Keys, Loss, OffPolicy, OffPolicyLearner, require_bounded_box
+from oarlock.agents.off_policy.learner import OffPolicyLearner
+from oarlock.agents.off_policy.method import Keys, Loss
+from oarlock.agents.off_policy.settings import OffPolicy, require_bounded_box
 from oarlock.core.settings import NonNegative, Share
 from oarlock.core.types import ActionShape, Array, Observation, Tree
 from oarlock.maths import normalizers

@@ -1,7 +1,6 @@
 """Proximal policy optimization (Schulman et al. 2017)."""
 
 import logging
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
@@ -12,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from oarlock.agents.context import Context
+from oarlock.agents.feed import Feed, Reader, nearest_divisor, take
 from oarlock.core import seeds
 from oarlock.core.progress import Progress
 from oarlock.core.protocols import Communicator
@@ -19,6 +19,8 @@ from oarlock.core.settings import Count, NonNegative, Positive, Share
 from oarlock.core.types import Array, Metrics, Observation, Rollout, State, Tree
 from oarlock.maths import losses, normalizers
 from oarlock.maths.returns import gae
+from oarlock.networks.compiling import compiled
+from oarlock.networks.encoders import EncoderKind, Vision
 from oarlock.networks.heads import Actor, Value
 from oarlock.networks.optimizer import Adam, Schedule, mean_gradients, scheduled, sum_over_ranks
 
@@ -40,6 +42,7 @@ class PPO:
     normalize_advantages: bool
     recompute_advantages: bool
     scale_rewards: bool
+    reward_clip: Positive | None
     initial_std: Positive
     normalize_observations: bool
     observation_clip: Positive
@@ -48,9 +51,11 @@ class PPO:
     max_grad_norm: Positive | None
     weight_decay: NonNegative
     adam_epsilon: Positive
+    rollouts_on_host: bool
+    encoder: EncoderKind
     network: nn.Module
 
-    fixed_on_resume: ClassVar = ("normalize_observations",)
+    fixed_on_resume: ClassVar = ("normalize_observations", "encoder")
 
     def learner(self, context: Context) -> "PPOLearner":
         return PPOLearner(self, context)
@@ -73,7 +78,6 @@ class PPOPolicy:
 
 
 class Samples(NamedTuple):
-    obs: Observation
     action: Array
     log_prob: Array
     value: Array
@@ -98,26 +102,29 @@ class PPOLearner:
             )
         self._rows = slots.deal(0, batch_size // minibatch_size, minibatch_size)
 
-        actor = Actor(settings.network.clone(), context.task.actions.shape, settings.initial_std)
-        self.policy = PPOPolicy(actor, settings.observation_clip)
+        self._vision = Vision(settings.encoder, example)
+        self._actor = Actor(settings.network.clone(), context.task.actions.shape, settings.initial_std)
+        self.policy = self._vision.policy(PPOPolicy(self._actor, settings.observation_clip))
         self._critic = Value(settings.network.clone())
         self._adam = Adam(settings.adam_epsilon, settings.max_grad_norm, settings.weight_decay)
         self._params = context.fresh_weights(self._initialize)
         self._adam_state = self._adam.init(self._params)
         self._moments = normalizers.observation_moments(example) if settings.normalize_observations else {}
         self._scaler = normalizers.ReturnScaler(context.comm, len(slots), settings.gamma)
-        self._compiled_update = jax.jit(self._update)
+        self._feed = Feed(example, settings.observation_clip, settings.rollouts_on_host)
+        self._compiled_update = compiled(self._update)
 
     def policy_params(self, progress: Progress) -> Tree:
-        return {"actor": self._params["actor"], "normalizer": self._moments}
+        return {name: part for name, part in self._params.items() if name != "critic"} | {"normalizer": self._moments}
 
     def learn(self, rollout: Rollout, progress: Progress) -> Metrics:
+        if clip := self.settings.reward_clip:
+            rollout = rollout._replace(reward=rollout.reward.clip(-clip, clip))
         if self.settings.scale_rewards:
             rollout = rollout._replace(reward=self._scaler(rollout))
         rate = scheduled(self.settings.learning_rate, self.settings.schedule, progress.fraction)
-        self._params, self._adam_state, outcome = self._compiled_update(
-            self._params, self._adam_state, self._moments, rollout, self._shuffle(progress.turns), rate
-        )
+        inputs = self._moments, self._feed.send(rollout), self._shuffle(progress.turns), rate
+        self._params, self._adam_state, outcome = self._compiled_update(self._params, self._adam_state, *inputs)
         statistics, epoch_ran, explained_variance = jax.device_get(outcome)
         self.grad_steps += int(epoch_ran.sum()) * len(self._rows.valid)
         # Only now, so that the update saw the observations just as the acting policy did.
@@ -126,9 +133,12 @@ class PPOLearner:
         return per_step | {"explained_variance": explained_variance, "learning_rate": rate}
 
     def _initialize(self, key: Array) -> Tree:
-        example = self.context.task.observations.zeros(1)
+        encoder, example = self._vision.initialize(key)
         actor_key, critic_key = jax.random.split(key)
-        return {"actor": self.policy.actor.init(actor_key, example), "critic": self._critic.init(critic_key, example)}
+        return encoder | {
+            "actor": self._actor.init(actor_key, example),
+            "critic": self._critic.init(critic_key, example),
+        }
 
     def _shuffle(self, turn: int) -> np.ndarray:
         """Indices into the flattened rollout, [epoch, minibatch, row]. Each slot shuffles its own steps."""
@@ -138,10 +148,16 @@ class PPOLearner:
         time = order[:, self._rows.column, self._rows.number // slots.count]
         return (time * len(slots) + self._rows.column).astype(np.int32)
 
-    def _loss(self, params: Tree, old: Samples, advantage: Array, target: Array) -> tuple[Array, dict[str, Array]]:
+    def _networks(self, params: Tree, obs: Observation) -> tuple[Tree, Array]:
+        """The distribution of actions, and the value."""
+        obs = self._vision(params, obs)
+        return self._actor.apply(params["actor"], obs), self._critic.apply(params["critic"], obs)
+
+    def _loss(
+        self, params: Tree, obs: Observation, old: Samples, advantage: Array, target: Array
+    ) -> tuple[Array, dict[str, Array]]:
         settings = self.settings
-        distribution: Tree = self.policy.actor.apply(params["actor"], old.obs)
-        value = self._critic.apply(params["critic"], old.obs)
+        distribution, value = self._networks(params, obs)
         log_ratio = distribution.log_prob(old.action) - old.log_prob
         ratio = jnp.exp(log_ratio)
 
@@ -156,13 +172,19 @@ class PPOLearner:
             "clip_fraction": jnp.abs(ratio - 1) > settings.clip,
         }
 
-    def _estimate(self, critic: Tree, rollout: Rollout) -> tuple[Array, Array]:
-        """Advantages and value targets, flattened."""
-        value: Array = self._critic.apply(critic, rollout.obs)
-        next_value = self._critic.apply(critic, rollout.next_obs)
+    def _estimate(self, params: Tree, rollout: Rollout, reader: Reader) -> tuple[Samples, Array, Array]:
+        """The steps as these parameters see them, their advantages and their value targets, all flattened."""
+
+        def judge(obs: Observation, action: Array) -> Samples:
+            distribution, value = self._networks(params, obs)
+            return Samples(action, distribution.log_prob(action), value)
+
+        samples = reader.map("obs", judge, jax.lax.collapse(rollout.action, 0, 2))
+        next_value = reader.map("next_obs", lambda obs: self._networks(params, obs)[1])
+        values = samples.value.reshape(rollout.reward.shape), next_value.reshape(rollout.reward.shape)
         ended = rollout.terminated, rollout.truncated
-        advantage = gae(rollout.reward, value, next_value, *ended, self.settings.gamma, self.settings.gae_lambda)
-        return advantage.ravel(), (advantage + value).ravel()
+        advantage = gae(rollout.reward, *values, *ended, self.settings.gamma, self.settings.gae_lambda).ravel()
+        return samples, advantage, advantage + samples.value
 
     def _standardized(self, advantage: Array, valid: Array) -> Array:
         """Within each of the whole job's minibatches [..., row], with one collective for all of them."""
@@ -173,17 +195,9 @@ class PPOLearner:
 
     def _update(self, params: Tree, adam: Tree, moments: Tree, rollout: Rollout, rows: Array, rate: Array) -> Tree:
         """All of a turn's epochs and minibatches."""
-        settings = self.settings
-        rollout = rollout._replace(
-            obs=normalizers.normalize(moments, rollout.obs, settings.observation_clip),
-            next_obs=normalizers.normalize(moments, rollout.next_obs, settings.observation_clip),
-        )
-        obs, action, valid = jax.tree.map(
-            lambda x: jax.lax.collapse(x, 0, 2), (rollout.obs, rollout.action, rollout.valid)
-        )
-        acted: Tree = self.policy.actor.apply(params["actor"], obs)
-        samples = Samples(obs, action, acted.log_prob(action), self._critic.apply(params["critic"], obs))
-        advantage, target = self._estimate(params["critic"], rollout)
+        settings, reader = self.settings, self._feed.receive(rollout, moments)
+        samples, advantage, target = self._estimate(params, rollout, reader)
+        valid = rollout.valid.ravel()
         variance = _pooled_moments(self.context.comm, jnp.stack([advantage, target]), valid)[2][:, 0]
         # The barrier puts that collective before all others, which otherwise would not depend on it.
         params, advantage, variance = jax.lax.optimization_barrier((params, advantage, variance))
@@ -191,9 +205,9 @@ class PPOLearner:
 
         def minibatch(state: Tree, batch: Tree) -> tuple[Tree, Metrics]:
             rows, valid, advantage, target = batch
-            old = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), samples)
+            batch = reader.read("obs", rows), take(samples, rows), advantage, target
             gradients, statistics = mean_gradients(
-                self.context.comm, lambda p: self._loss(p["all"], old, advantage, target), {"all": state[0]}, valid
+                self.context.comm, lambda p: self._loss(p["all"], *batch), {"all": state[0]}, valid
             )
             params, adam, norm = self._adam.step(state[0], state[1], gradients["all"], rate)
             return (params, adam), statistics | {"grad_norm": norm}
@@ -201,7 +215,7 @@ class PPOLearner:
         def epoch(state: Tree, rows: Array, advantages: Array | None) -> tuple[Tree, Metrics]:
             targets = target
             if advantages is None:
-                advantages, targets = self._estimate(state[0]["critic"], rollout)
+                _, advantages, targets = self._estimate(state[0], rollout, reader)
                 advantages = self._standardized(advantages[rows], valid[rows])
             return jax.lax.scan(minibatch, state, (rows, valid[rows] & self._rows.valid, advantages, targets[rows]))
 
@@ -234,11 +248,6 @@ class PPOLearner:
         self.load_weights(state.shared["weights"])
         self._adam_state, self.grad_steps = jax.device_put(state.shared["adam"]), state.shared["grad_steps"]
         self._scaler.running = np.array([slot["return"] for slot in state.slots])
-
-
-def nearest_divisor(number: int, wanted: int) -> int:
-    small = [d for d in range(1, math.isqrt(number) + 1) if number % d == 0]
-    return min(small + [number // d for d in small], key=lambda d: abs(math.log(d / wanted)))
 
 
 def _pooled_moments(comm: Communicator, x: Array, valid: Array) -> tuple[Array, Array, Array]:

@@ -2,7 +2,6 @@
 
 import math
 import time
-from functools import partial
 
 import jax
 import numpy as np
@@ -10,51 +9,45 @@ import numpy as np
 from oarlock.agents.acting import Acting
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
-from oarlock.core.protocols import Environments, Policy
+from oarlock.core.protocols import Environments, Group, Policy
 from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
-from oarlock.core.types import Array, Rollout, State, Step, Tree
+from oarlock.core.types import Array, Rollout, State, Tree
+from oarlock.envs.compiled import CompiledEnvironments, Running
+from oarlock.networks.compiling import compiled
 
 
 class Worker:
     def __init__(self, envs: Environments, policy: Policy, slots: Slots, seed: int, stopwatch: Stopwatch) -> None:
         self.envs = envs
-        self._slots, self._seed, self._seconds = slots, seed, stopwatch.seconds
-        self._act = Acting(policy, envs.obs, greedy=False)
+        self._policy, self._slots, self._seed, self._seconds = policy, slots, seed, stopwatch.seconds
         self._carry = policy.initial_carry(len(slots))
         self._steps = 0  # taken by each slot
+        self._acting = [Acting(policy, group.obs, greedy=False) for group in envs.groups]
+        self._compiled_rollout = compiled(self._pure_rollout)
         self._rollout: Rollout | None = None
 
     def collect(self, params: Tree, steps: int) -> Rollout:
-        envs, first_carry = self.envs, self._carry
-        self._act.use(params)
-        keys = seeds.key_data(self._seed, "act", self._steps + np.arange(steps)[:, None], self._slots.ids)
-        out = self._rollout if self._rollout and len(self._rollout.first) == steps else None
-        began, stepping = time.perf_counter(), 0.0
-        for t in range(steps):
-            self._require_finite(envs.obs)
-            action, self._carry, extras = self._act(self._carry, envs.obs, envs.first, keys[t])
-            if out is None:
-                out = self._allocate(steps, action, extras)
-            out.first[t], out.action[t] = envs.first, action
-            _store(out.obs, t, envs.obs)
-            _store(out.extras, t, extras)
-
-            before = time.perf_counter()
-            step = envs.step(action)
-            stepping += time.perf_counter() - before
-            self._steps += 1
-            self._record(out, t, step)
+        numbers = self._steps + np.arange(steps)
+        keys = seeds.key_data(self._seed, "act", numbers[:, None], self._slots.ids)
+        began, first_carry = time.perf_counter(), self._carry
+        if isinstance(self.envs, CompiledEnvironments):
+            inputs = params, self._carry, self.envs.running, keys, self.envs.keys(numbers)
+            (self._carry, running), (rollout, endings) = self._compiled_rollout(*inputs)
+            self.envs.keep(running, endings)
+            rollout = jax.tree.map(np.asarray, rollout)._replace(valid=np.ones(keys.shape[:2], bool))
+            stepping = time.perf_counter() - began  # acting is compiled into it, and cannot be told apart
+        else:
+            rollout, stepping = self._step_groups(params, keys)
         self._seconds["env"] += stepping
         self._seconds["act"] += time.perf_counter() - began - stepping
 
-        assert out is not None
-        self._rollout = out._replace(carry=first_carry)
-        if not math.isfinite(out.reward.sum() + sum(x.sum() for x in out.next_obs.values() if x.dtype != np.uint8)):
+        outcomes = {"reward": rollout.reward} | rollout.next_obs
+        if not all(map(_seems_finite, outcomes.values())):
             for t in range(steps):
-                outcome = {"reward": out.reward[t]} | {part: x[t] for part, x in out.next_obs.items()}
-                self._require_finite(outcome, steps_ago=steps - 1 - t)
-        return self._rollout
+                self._require_finite({name: x[t] for name, x in outcomes.items()}, slice(None), self._steps + t + 1)
+        self._steps += steps
+        return Rollout(**rollout._asdict() | {"carry": first_carry})
 
     def state(self) -> State:
         carry = [np.asarray(leaf) for leaf in jax.tree.leaves(self._carry)]
@@ -66,44 +59,83 @@ class Worker:
         leaves = [np.stack(columns) for columns in zip(*(slot["carry"] for slot in state.slots), strict=True)]
         self._carry = jax.tree.unflatten(jax.tree.structure(self._carry), leaves)
 
-    def _allocate(self, steps: int, action: np.ndarray, extras: dict[str, Array]) -> Rollout:
-        like, first = partial(_over_time, steps), self.envs.first
-        return Rollout(
-            obs=like(self.envs.obs),
-            first=like(first),
-            action=like(action),
-            extras=like(extras),
-            next_obs=like(self.envs.obs),
-            reward=np.zeros((steps, len(first)), np.float32),
-            terminated=like(first),
-            truncated=like(first),
-            info={},
-            valid=~like(first),
-            carry=None,
-        )
+    def _pure_rollout(self, params: Tree, carry: Tree, running: Running, act_keys: Array, env_keys: Array) -> Tree:
+        envs = self.envs
+        assert isinstance(envs, CompiledEnvironments)
 
-    @staticmethod
-    def _record(out: Rollout, t: int, step: Step) -> None:
-        out.reward[t], out.terminated[t], out.truncated[t] = step.reward, step.terminated, step.truncated
-        if step.info and not out.info:
-            out.info.update(_over_time(len(out.reward), step.info))
-        _store(out.next_obs, t, step.next_obs)
-        _store(out.info, t, step.info)
+        def step(state: tuple[Tree, Running], keys: tuple[Array, Array]) -> Tree:
+            carry, running = state
+            obs, first = running.obs, running.length == 0
+            action, carry, extras = self._policy.act(params, carry, obs, first, seeds.as_keys(keys[0]), False)
+            running, outcome, endings = envs.advance(running, action, keys[1])
+            return (carry, running), (Rollout(obs, first, action, extras, *outcome, None, None), endings)
 
-    def _require_finite(self, fields: dict[str, np.ndarray], steps_ago: int = 0) -> None:
-        """Observations are checked before each action, so that no environment is ever given a NaN in return."""
+        return jax.lax.scan(step, (carry, running), (act_keys, env_keys))
+
+    def _step_groups(self, params: Tree, keys: np.ndarray) -> tuple[Rollout, float]:
+        """The rollout, and the seconds spent on environments. A group's outcome is awaited only when it is needed."""
+        groups, steps, clock, stepping = self.envs.groups, len(keys), time.perf_counter, 0.0
+        carries = [jax.tree.map(lambda x, at=group.columns: np.asarray(x)[at], self._carry) for group in groups]
+        for acting in self._acting:
+            acting.use(params)
+        if self._rollout is None or len(self._rollout.first) != steps:
+            self._rollout = self._allocate(groups[0], carries[0], steps)
+        lanes = [
+            (number, group, acting, _columns(self._rollout, group.columns), keys[:, group.columns])
+            for number, (group, acting) in enumerate(zip(groups, self._acting, strict=True))
+        ]
+        for t in range(steps + 1):
+            for number, group, acting, out, own_keys in lanes:
+                if t > 0:
+                    before = clock()
+                    group.receive()
+                    stepping += clock() - before
+                    step = group.outcome
+                    out.reward[t - 1], out.terminated[t - 1] = step.reward, step.terminated
+                    out.truncated[t - 1] = step.truncated
+                    _store(out.next_obs, t - 1, step.next_obs)
+                    _store(out.info, t - 1, step.info)
+                if t < steps:
+                    if not all(map(_seems_finite, group.obs.values())):  # so that no simulator is given a NaN back
+                        self._require_finite(group.obs, group.columns, self._steps + t)
+                    action, carries[number], extras = acting(carries[number], group.obs, group.first, own_keys[t])
+                    out.first[t], out.action[t] = group.first, action
+                    _store(out.obs, t, group.obs)
+                    _store(out.extras, t, extras)
+                    before = clock()
+                    group.send(action)
+                    stepping += clock() - before
+        self._carry = jax.tree.map(lambda *parts: np.concatenate(parts), *carries)
+        return self._rollout, stepping
+
+    def _allocate(self, group: Group, carry: Tree, steps: int) -> Rollout:
+        keys = seeds.key_data(self._seed, "act", self._slots.ids[group.columns])
+        action, _, extras = self._acting[0](carry, group.obs, group.first, keys)
+        outcome = group.outcome._replace(reward=group.outcome.reward.astype(np.float32))
+        one = Rollout(group.obs, group.first, action, extras, *outcome, valid=group.first, carry=None)
+        rollout: Rollout = jax.tree.map(lambda x: np.zeros((steps, len(self._slots), *x.shape[1:]), x.dtype), one)
+        rollout.valid[...] = True
+        return rollout
+
+    def _require_finite(self, fields: dict[str, np.ndarray], columns: slice, step: int) -> None:
         for name, array in fields.items():
-            if array.dtype != np.uint8 and not np.isfinite(array).all():
+            if not np.isfinite(array).all():
                 where = np.argwhere(~np.isfinite(array))[0]
                 field = "observation" if name == "vector" else name
                 raise OarlockError(
-                    f"The environment in slot {self._slots.ids[where[0]]} gave {array[tuple(where)]} in its {field} "
-                    f"at its step {self._steps - steps_ago}."
+                    f"The environment in slot {self._slots.ids[columns][where[0]]} gave {array[tuple(where)]} in its "
+                    f"{field} at its step {step}."
                 )
 
 
-def _over_time(steps: int, tree: Tree) -> Tree:
-    return jax.tree.map(lambda x: np.zeros((steps, *x.shape), x.dtype), tree)
+def _seems_finite(x: np.ndarray) -> bool:
+    """Quick, and false for huge numbers too."""
+    return x.dtype.kind != "f" or math.isfinite(np.vdot(x, x))
+
+
+def _columns(rollout: Rollout, columns: slice) -> Rollout:
+    view: Rollout = jax.tree.map(lambda x: x[:, columns], rollout)
+    return view
 
 
 def _store(arrays: dict[str, np.ndarray], t: int, values: dict[str, Array]) -> None:

@@ -1,6 +1,6 @@
 """The seams between the layers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -69,13 +69,28 @@ class Agent(Stateful, Protocol):
         """Start from some of another run's `weights()`."""
 
 
-class Environments(Stateful, Protocol):
-    """A rank's slots behind one step. An episode that ends is followed at once by the next."""
+class Group(Protocol):
+    """Some of a rank's columns that step together. An episode that ends is followed at once by the next."""
 
+    columns: slice
     obs: Observation
     first: np.ndarray
+    outcome: Step
 
-    def step(self, actions: np.ndarray) -> Step: ...
+    def send(self, actions: np.ndarray) -> None:
+        """Start a step. The arrays above mean nothing until `receive` has returned."""
+
+    def receive(self) -> None: ...
+
+
+class Environments(Stateful, Protocol):
+    """A rank's slots, whatever the back end."""
+
+    restarted: int  # the episodes that `restore` could not bring back
+
+    @property
+    def groups(self) -> Sequence[Group]:
+        """One can step while the policy acts for another. Environments that step in compiled code have none."""
 
     def finished_episodes(self) -> list[Episode]:
         """Those that ended since the last call."""

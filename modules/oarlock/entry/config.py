@@ -39,6 +39,12 @@ def load_config(words: Sequence[str], ranks: int) -> dict[str, Any]:
         if saved := saved_config(Path(str(run_dir)).expanduser()):
             return _on_top_of(saved, overrides, ranks)
     config = _compose(overrides)
+    # A tuned file can serve a whole namespace, as ppo/ALE does, or one back end, as ppo/CartPole-v1.jax does.
+    agent, env = config["agent"]["name"], config["env"]
+    names = f"{env['id']}.{env['backend']}", env["id"], str(env["id"]).partition("/")[0]
+    tuned = next((f"{agent}/{name}" for name in names if (CONF / f"tuned/{agent}/{name}.yaml").is_file()), "none")
+    if "tuned" not in typed and tuned != config["tuned"]:
+        config = _compose([*overrides, _parse(f"tuned='{tuned}'")])
     if _is_true(config["scale_with_ranks"]):
         _scale(config, _PER_RANK, ranks)
     return config

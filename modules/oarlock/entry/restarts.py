@@ -12,19 +12,26 @@ from oarlock.core.types import Tree
 from oarlock.entry.config import leaves
 from oarlock.stores import models
 
-_ALWAYS_FIXED = ("seed", "env.id", "env.count", "env.kwargs", "env.wrappers", "agent._target_", "agent.network")
+_ALWAYS_FIXED = (
+    *("seed", "env.id", "env.count", "env.kwargs", "env.wrappers", "env.preprocess"),
+    *("agent._target_", "agent.network"),
+)
 
 
 def changes(saved: dict[str, Any], config: dict[str, Any]) -> dict[str, str]:
     """By dotted key, a phrase for each setting that differs."""
     old, new = dict(leaves(saved)), dict(leaves(config))
-    differing = [key for key in {**new, **old} if old.get(key) != new.get(key) and key not in ("resume", "run_dir")]
+    # Any other key that was not saved did not exist yet.
+    keys = [*old, *(key for key in new if key.startswith(("env.kwargs.", "wandb.")))]
+    differing = [key for key in keys if old.get(key) != new.get(key) and key not in ("resume", "run_dir")]
     return {key: f"{key} from {old.get(key)} to {new.get(key)}" for key in differing}
 
 
 def refuse_fixed(changed: dict[str, str], algorithm: Any) -> None:
     fixed = (*_ALWAYS_FIXED, *(f"agent.{name}" for name in getattr(algorithm, "fixed_on_resume", ())))
     for key, phrase in changed.items():
+        if key == "env.backend" and not phrase.endswith(("from sync to process", "from process to sync")):
+            raise OarlockError(f"A resumed run cannot change {phrase}: only sync and process have the same simulators.")
         if f"{key}.".startswith(tuple(f"{name}." for name in fixed)):
             raise OarlockError(f"A resumed run cannot change {phrase}. Start a new run, with init_from if it fits.")
 
@@ -45,12 +52,12 @@ def shape_difference(ours: Tree, theirs: Tree) -> str | None:
 
 
 def start_from(agent: Agent, model: str, parts: Sequence[str] | None) -> None:
-    """The normalizer comes with any part, because the weights mean nothing without it."""
+    """The normalizer and the encoder come with any part, because its weights mean nothing without them."""
     ours, saved = agent.weights(), models.read_weights(models.find_model(model))
     for part in parts or ():
         if part not in ours:
             raise OarlockError(f"init_parts names {part}, which this agent lacks. {suggest(part, ours)}")
-    wanted = {name: tree for name, tree in ours.items() if parts is None or name in (*parts, "normalizer")}
+    wanted = {name: tree for name, tree in ours.items() if parts is None or name in (*parts, "normalizer", "encoder")}
     taken = {name: saved.get(name, {}) for name in wanted}
     if difference := shape_difference(wanted, taken):
         raise OarlockError(

@@ -53,6 +53,7 @@ class Settings:
     device: Device
     threads: Annotated[Count, Field(le=1024)] | None
     checksum_every: Whole
+    profile: bool
     tuned: str
     agent: dict[str, Any]  # checked by the dataclass that it names, once JAX may be imported
     env: EnvSettings

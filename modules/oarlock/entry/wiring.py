@@ -20,7 +20,7 @@ from oarlock.entry import outputs, restarts
 from oarlock.entry.api import Run
 from oarlock.entry.config import saved_config
 from oarlock.entry.settings import Settings
-from oarlock.envs.sync import SyncEnvironments
+from oarlock.envs.backends import open_environments
 from oarlock.envs.task import Task
 from oarlock.logs import console
 from oarlock.logs.wandb import WandB
@@ -33,6 +33,8 @@ from oarlock.training.evaluation import Evaluator
 from oarlock.training.guards import ReplicaCheck
 from oarlock.training.hooks import Evaluation, Forwarding, Models, Videos
 from oarlock.training.journal import Journal
+from oarlock.training.monitor import Monitor
+from oarlock.training.profiling import Profiling
 
 log = logging.getLogger(__name__)
 
@@ -61,10 +63,12 @@ class Training:
         self.agent: Agent = algorithm.learner(Context(world, slots, task, settings.seed, node_slots, free_memory()))
         if settings.init_from and not resuming:
             restarts.start_from(self.agent, settings.init_from, settings.init_parts)
-        self.envs = SyncEnvironments(task, slots, settings.seed, self.agent.info_fields, world.pulse)
+        fields, cores = self.agent.info_fields, job.placement.cores
+        self.envs = open_environments(task, slots, settings.seed, fields, cores, world.pulse)
         self.worker = Worker(self.envs, self.agent.policy, slots, settings.seed, self.stopwatch)
         self.evaluator = Evaluator(task, self.agent.policy, world, settings.seed, settings.eval.max_steps)
-        self.journal = Journal(self.agent, world, self.stopwatch, settings.log.every)
+        monitor = Monitor(self.agent, world, job.placement.hosts, on_gpu=job.device != "cpu")
+        self.journal = Journal(self.agent, world, self.stopwatch, monitor, settings.log.every)
         card = {"agent": settings.agent["name"], "seed": settings.seed} | model_card(self.agent.policy, task)
         self.models = Models(self.agent, self.journal, self.dir / "models", card)
         self.checkpointing = Checkpointing(
@@ -132,7 +136,7 @@ class Training:
             raise OarlockError(f"total_steps={total} is too low: the run is already at step {saved.timesteps:,}.")
         changed = f", changing {', '.join(self.changes.values())}" if self.changes else ""
         log.info(f"Resuming from step {progress.timesteps:,}{changed}.")
-        if restarted := sum(self.job.world.gather(len(self.envs.restarted))):
+        if restarted := sum(self.job.world.gather(self.envs.restarted)):
             log.warning(f"{restarted} environments could not be brought back mid-episode, so their episodes restart.")
         return progress
 
@@ -157,6 +161,8 @@ class Training:
             if "wandb" in settings.log.formats:
                 self.wandb = outputs.open_wandb(self.dir, settings, self.config, progress, stack)
                 hooks.append(Forwarding(self.journal, self.wandb))
+            if settings.profile:
+                hooks.append(stack.enter_context(closing(Profiling(self.agent, self.dir / "tensorboard"))))
             if "stdout" in settings.log.formats and (width := console.terminal_width()):
                 hooks.append(stack.enter_context(closing(console.ProgressBar(progress, width))))
         return [*hooks, self.checkpointing]

@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import spaces
 
 from oarlock.core.errors import OarlockError
-from oarlock.core.types import ActionShape
+from oarlock.core.types import ActionShape, Array
 
 
 class Actions:
@@ -15,6 +15,7 @@ class Actions:
     def __init__(self, space: spaces.Space) -> None:
         self.space: Any = space
         self.bounded = True
+        self._of_its_type = np.zeros(0, space.dtype)  # JAX narrows an array's 64-bit type without a warning
         if isinstance(space, spaces.Box):
             self._low, self._high = space.low.astype(np.float64).ravel(), space.high.astype(np.float64).ravel()
             # Gymnasium environments also spell "unbounded" as the largest float32.
@@ -39,12 +40,15 @@ class Actions:
             )
         self.shape = ActionShape(len(choices), tuple(choices.tolist()))
 
-    def to_env(self, actions: np.ndarray) -> np.ndarray:
-        """From [n, size] to [n, *space.shape], within the space and of its dtype."""
+    def zeros(self, *batch: int) -> np.ndarray:
+        return np.zeros((*batch, self.shape.size), np.int32 if self.shape.choices else np.float32)
+
+    def to_env(self, actions: Array, xp: Any = np) -> Array:
+        """From [n, size] to [n, *space.shape], within the space and of its dtype. `xp` is numpy or jax.numpy."""
         if self.shape.choices:
             values = actions + self._start
         else:
-            values = np.minimum(np.maximum(self._centre + self._radius * actions, self._low), self._high)
+            values = xp.minimum(xp.maximum(self._centre + self._radius * actions, self._low), self._high)
             if self._whole:
                 values = values.round()
-        return values.astype(self.space.dtype).reshape(len(actions), *self.space.shape)
+        return values.astype(xp.result_type(self._of_its_type)).reshape(-1, *self.space.shape)

@@ -12,39 +12,38 @@ import numpy as np
 from gymnasium import spaces
 
 from oarlock.core.errors import OarlockError
-from oarlock.core.types import Observation
+from oarlock.core.types import Array, Observation
 
 GOALS = ("achieved_goal", "desired_goal")
 Writer = Callable[[int, Any], None]
 
 
-class _Leaf(NamedTuple):
+class Leaf(NamedTuple):
     path: tuple[Any, ...]
     space: Any
     part: str
-    columns: slice
+    columns: slice | None  # of its part; an image has the whole
 
 
 class Observations:
     def __init__(self, space: spaces.Space) -> None:
         self.space = space
         self.has_goals = isinstance(space, spaces.Dict) and {"observation", *GOALS} <= space.keys()
-        self._leaves: list[_Leaf] = []
+        self.leaves: list[Leaf] = []
         self._shapes: dict[str, tuple[int, ...]] = {}
         for path, leaf in _leaves(space, ()):
             if self.has_goals and path[0] in GOALS:
                 part = path[0]
             elif _is_image(leaf):
                 part = ".".join(map(str, ("image", *path)))
-                *rows, width, channels = leaf.shape if len(leaf.shape) > 2 else (*leaf.shape, 1)
-                self._shapes[part] = (math.prod(rows), width, channels)
-                self._leaves.append(_Leaf(path, leaf, part, slice(None)))
+                self._shapes[part] = _pixels(leaf, np.zeros((1, *leaf.shape), leaf.dtype), np).shape[1:]
+                self.leaves.append(Leaf(path, leaf, part, None))
                 continue
             else:
                 part = "vector"
             (start,) = self._shapes.get(part, (0,))
             self._shapes[part] = (start + spaces.flatdim(leaf),)
-            self._leaves.append(_Leaf(path, leaf, part, slice(start, *self._shapes[part])))
+            self.leaves.append(Leaf(path, leaf, part, slice(start, *self._shapes[part])))
 
     def zeros(self, *batch: int) -> Observation:
         return {
@@ -54,7 +53,7 @@ class Observations:
 
     def writer(self, batch: Observation) -> Writer:
         """A function (row, raw observation) that copies the observation into that row of `batch`."""
-        writers = [(leaf.path, _leaf_writer(leaf, batch[leaf.part])) for leaf in self._leaves]
+        writers = [(leaf.path, _leaf_writer(leaf, batch[leaf.part])) for leaf in self.leaves]
         if not writers[0][0]:
             return writers[0][1]
 
@@ -64,9 +63,19 @@ class Observations:
 
         return write
 
+    def convert(self, batch: Any, xp: Any) -> Observation:
+        """From raw observations whose arrays have a leading batch axis. `xp` is numpy or jax.numpy."""
+        return self.convert_leaves([_at(batch, leaf.path) for leaf in self.leaves], xp)
+
+    def convert_leaves(self, arrays: list[Array], xp: Any) -> Observation:
+        pieces: dict[str, list[Array]] = {part: [] for part in self._shapes}
+        for leaf, x in zip(self.leaves, arrays, strict=True):
+            pieces[leaf.part].append((_numbers if leaf.columns else _pixels)(leaf.space, x, xp))
+        return {part: xs[0] if len(xs) == 1 else xp.concatenate(xs, axis=1) for part, xs in pieces.items()}
+
     def check(self, observation: Any) -> None:
         """Refuse an observation of the wrong form, which a writer might silently broadcast."""
-        for leaf in self._leaves:
+        for leaf in self.leaves:
             name = "observation" + "".join(f"[{key!r}]" for key in leaf.path)
             try:
                 shape = np.shape(_at(observation, leaf.path))
@@ -76,10 +85,44 @@ class Observations:
                 raise OarlockError(f"{name} has shape {shape}, but its space has shape {leaf.space.shape}.")
 
 
+def map_leaves(space: spaces.Space, value: Any, change: Callable[[Any], Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: map_leaves(part, value[key], change) for key, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(map_leaves(part, x, change) for part, x in zip(space, value, strict=True))
+    return change(value)
+
+
 def _is_image(space: Any) -> bool:
-    return (
-        isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) > 1 and space.high.max() == 255
-    )
+    if not isinstance(space, spaces.Box) or not 2 <= len(space.shape) <= 4:
+        return False
+    if space.dtype == np.uint8 and space.high.max() == 255:
+        return True
+    return len(space.shape) > 2 and math.prod(space.shape) >= 100 and (space.low == 0).all() and (space.high == 1).all()
+
+
+def _pixels(space: Any, x: Array, xp: Any) -> Array:
+    """[batch, height, width, channels] in bytes. Stacked frames become channels."""
+    if space.high.flat[0] == 1 and space.high.max() == 1:
+        x = xp.round(xp.clip(x.astype("float32"), 0, 1) * 255)
+    x, shape = x.astype("uint8"), space.shape
+    if len(shape) == 2:
+        return x[..., None]
+    if len(shape) == 4:
+        return x.transpose(0, 2, 3, 1, 4).reshape(-1, *shape[1:3], shape[0] * shape[3])
+    return x.transpose(0, 2, 3, 1) if shape[0] < min(shape[1:]) else x
+
+
+def _numbers(space: Any, x: Array, xp: Any) -> Array:
+    """[batch, features]."""
+    x = x.reshape(-1, math.prod(space.shape))
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        counts = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        choices = zip(np.ravel(space.start).tolist(), counts.tolist(), strict=True)
+        x = xp.concatenate(
+            [x[:, i : i + 1] == np.arange(a, a + n, dtype=x.dtype) for i, (a, n) in enumerate(choices)], 1
+        )
+    return x.astype("float32")
 
 
 def _at(observation: Any, path: tuple[Any, ...]) -> Any:
@@ -101,7 +144,9 @@ def _leaves(space: spaces.Space, path: tuple[Any, ...]) -> Iterator[tuple[tuple[
         )
 
 
-def _leaf_writer(leaf: _Leaf, array: np.ndarray) -> Writer:
+def _leaf_writer(leaf: Leaf, array: np.ndarray) -> Writer:
+    if leaf.columns is None:
+        return lambda row, value: array.__setitem__(row, _pixels(leaf.space, np.asarray(value)[None], np)[0])
     view = array[:, leaf.columns]
     if isinstance(leaf.space, spaces.Box | spaces.MultiBinary):
         return view.reshape(len(view), *leaf.space.shape).__setitem__

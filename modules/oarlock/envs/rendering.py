@@ -1,5 +1,6 @@
 """Environments that draw frames, with or without a display."""
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -12,6 +13,9 @@ _DRAW = "import mujoco; mujoco.Renderer(mujoco.MjModel.from_xml_string('<mujoco/
 
 
 def make_rendering(task: Task) -> gymnasium.Env:
+    settings = task.settings
+    if task.functional and not task.render_modes and not settings.kwargs and settings.id in gymnasium.registry:
+        task = Task(dataclasses.replace(settings, backend="sync"))  # the original of one of gymnax's ports
     if "rgb_array" not in task.render_modes:
         raise RuntimeError(f"{task.settings.id} has no rgb_array render mode")
     # Left alone, pygame would look for a screen and a sound card, and take over SIGTERM.

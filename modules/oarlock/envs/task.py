@@ -1,37 +1,37 @@
 """From an environment's settings to Gymnasium instances."""
 
 import contextlib
-import copy
-import dataclasses
-import importlib
-import io
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
 from pydantic import Field
 
-from oarlock.core.errors import OarlockError, suggest
+from oarlock.core.errors import OarlockError
 from oarlock.core.settings import TARGET, Count, locate
+from oarlock.envs import registry
 from oarlock.envs.actions import Actions
 from oarlock.envs.observations import Observations
 
-# Packages that register their ids on import, and what installs them.
-_REGISTRARS = (
-    (r"Fetch|Hand|Adroit|PointMaze|AntMaze|FrankaKitchen", "gymnasium_robotics", "the robotics extra: '.[robotics]'"),
-    (r"ALE/", "ale_py", "ale-py"),
-)
+if TYPE_CHECKING:
+    from oarlock.envs.functional import Functional
 
 
 @dataclass(frozen=True)
 class EnvSettings:
     id: str
     count: Annotated[Count, Field(le=65_536)]
-    backend: Literal["sync"]
+    backend: Literal["sync", "process", "envpool", "jax"]
     kwargs: dict[str, Any]
     wrappers: list[dict[str, Any]]
+    # The defaults are for model files that lack these keys.
+    workers: Annotated[Count, Field(le=1024)] | None = None
+    preprocess: bool = True
+
+    def __post_init__(self) -> None:
+        if self.wrappers and self.backend in ("envpool", "jax"):
+            raise OarlockError(f"env.backend={self.backend} cannot apply env.wrappers. Use sync or process.")
 
 
 class Task:
@@ -39,18 +39,33 @@ class Task:
 
     def __init__(self, settings: EnvSettings) -> None:
         self.settings = settings
-        # Each wrapper costs a call per step, and we never step before a reset.
-        self._spec = dataclasses.replace(_find(settings.id), order_enforce=False, disable_env_checker=True)
-        with contextlib.closing(self._first_instance()) as env:
+        self.functional: Functional | None = None
+        self._spec = registry.find(settings.id) if settings.backend in ("sync", "process") else None
+        with self._explaining_failure():
+            if settings.backend == "jax":
+                from oarlock.envs import functional
+
+                self.functional = functional.Functional(settings)
+            env = self.make()
+        with contextlib.closing(env):
             self.observations = Observations(env.observation_space)
             self.actions = Actions(env.action_space)
             self.render_modes = env.metadata.get("render_modes", ())
             self.observations.check(env.reset(seed=0)[0])
-        limit = settings.kwargs.get("max_episode_steps") or self._spec.max_episode_steps
+        usual = self._spec.max_episode_steps if self._spec else env.get_wrapper_attr("time_limit")
+        limit = settings.kwargs.get("max_episode_steps") or usual
         self.time_limit: int | None = limit if limit and limit > 0 else None
 
     def make(self, **kwargs: Any) -> gymnasium.Env:
-        env = gymnasium.make(self._spec, **copy.deepcopy(self.settings.kwargs) | kwargs)
+        if self.functional:
+            from oarlock.envs.functional import FunctionalEnv
+
+            return FunctionalEnv(self.functional, **kwargs)
+        if self._spec is None:
+            from oarlock.envs.pool import PoolEnv
+
+            return PoolEnv(self.settings, **kwargs)
+        env = registry.make(self._spec, self.settings.kwargs | kwargs, self.settings.preprocess)
         for number, wrapper in enumerate(self.settings.wrappers):
             key = f"env.wrappers[{number}]"
             if TARGET not in wrapper:
@@ -62,11 +77,12 @@ class Task:
                 raise OarlockError(f"{key}, {wrapper[TARGET]}, cannot wrap {self.settings.id}: {error}") from error
         return env
 
-    def _first_instance(self) -> gymnasium.Env:
+    @contextlib.contextmanager
+    def _explaining_failure(self) -> Iterator[None]:
         try:
-            return self.make()
+            yield
         except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-            if "mujoco" in str(self._spec.entry_point):
+            if self._spec and "mujoco" in str(self._spec.entry_point):
                 raise OarlockError(f"env={self.settings.id} needs MuJoCo: pip install '.[mujoco]'. {error}") from error
             raise OarlockError(f"env={self.settings.id} needs a package that is missing: {error}") from error
         except (TypeError, ValueError, AssertionError, OSError) as error:
@@ -79,27 +95,3 @@ class Task:
 def success_of(info: dict[str, Any]) -> float | None:
     value = info.get("is_success", info.get("success"))
     return None if value is None else float(value)
-
-
-def _find(env_id: str) -> EnvSpec:
-    module, _, name = env_id.rpartition(":")
-    if module:
-        try:
-            importlib.import_module(module)
-        except ImportError as error:
-            raise OarlockError(f"env={env_id}: {error}. Install it, or put its folder on PYTHONPATH.") from error
-    for pattern, package, requirement in _REGISTRARS:
-        if name not in gymnasium.registry and re.match(pattern, name):
-            try:
-                with contextlib.redirect_stderr(io.StringIO()):  # release notes, once per rank
-                    importlib.import_module(package)
-            except ImportError as error:
-                raise OarlockError(f"env={env_id} needs {package}. Use pip to install {requirement}.") from error
-    if name in gymnasium.registry:
-        return gymnasium.registry[name]
-    family = re.sub(r"-v\d+$", "", name)
-    versions = [spec for spec in gymnasium.registry.values() if spec.id == f"{family}-v{spec.version}"]
-    newest = max(versions, key=lambda spec: spec.version or 0, default=None)
-    if newest and name == family:
-        return newest
-    raise OarlockError(f"Unknown environment {name}. {suggest(name, [newest.id] if newest else gymnasium.registry)}")

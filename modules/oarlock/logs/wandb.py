@@ -9,8 +9,8 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from oarlock.core.children import python_child
 from oarlock.core.protocols import Row
-from oarlock.ranks.launch import python_child
 
 log = logging.getLogger(__name__)
 

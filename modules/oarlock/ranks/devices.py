@@ -10,16 +10,22 @@ from oarlock.core.protocols import Communicator
 Device = Literal["auto", "cpu", "gpu"]
 
 
+def query_gpus(*fields: str) -> list[list[str]]:
+    """nvidia-smi's answer for each of this node's GPUs."""
+    query = ["nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
+    try:
+        lines = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout.splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return [line.split(", ") for line in lines if line]
+
+
 def bind_gpu(local_rank: int) -> None:
     """Show JAX, before it starts, only this rank's GPU. Ranks may share one, so none claims all its memory."""
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         gpus = [name.strip() for name in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if name.strip()]
     else:
-        try:
-            query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-            gpus = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout.split()
-        except (OSError, subprocess.SubprocessError):
-            gpus = []
+        gpus = [uuid for (uuid,) in query_gpus("uuid")]
     if gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[local_rank % len(gpus)]
         os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

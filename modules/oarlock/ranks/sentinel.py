@@ -63,6 +63,10 @@ def _paused_with_its_job(pid: int) -> bool:
 
 
 def _end(rank: int, pid: int, news: dict[str, Any]) -> None:
+    with contextlib.suppress(psutil.Error):
+        for child in psutil.Process(pid).children():
+            if "oarlock.envs.process_worker" in child.cmdline():  # these print their own stacks
+                child.send_signal(signal.SIGUSR2)
     os.kill(pid, signal.SIGUSR2)
     os.kill(pid, signal.SIGCONT)
     time.sleep(0.5)

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from oarlock.ranks.launch import python_child
+from oarlock.core.children import python_child
 
 _COMPILING = "/jax/core/compile/backend_compile_duration"
 

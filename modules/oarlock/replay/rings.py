@@ -6,23 +6,35 @@ import jax
 import numpy as np
 
 from oarlock.core.types import Observation, Rollout, State, Tree
+from oarlock.replay.endings import Endings
 
 _STRIDE = 2**44  # more steps than any slot will take
 
 
 class Rings:
-    """Steps are addressed by column and step number. All slots step together, so all hold `oldest` to `newest`."""
+    """Steps are addressed by column and step number. All slots step together, so all hold `oldest` to `newest`.
+
+    Each observation is held once: a step's `next_obs` is the next step's `obs`, unless it ended an episode.
+    """
 
     def __init__(self, example: Tree, columns: int, capacity: int) -> None:
         """`example` is one step, with some of a rollout's fields."""
         self.capacity, self._columns = capacity, columns
         self._arrays = jax.tree.map(lambda x: np.zeros((columns, capacity, *x.shape), x.dtype), example)
+        self._latest = {part: np.zeros((columns, *x.shape), x.dtype) for part, x in example["obs"].items()}
+        self._endings = Endings(example["obs"])  # by step * columns + column
         self.oldest, self.newest = 0, -1
         # column * _STRIDE + step for each episode's start, sorted, between two bounds that no search passes.
         self._starts = self._no_starts = np.array([-1, columns * _STRIDE])
 
     def __len__(self) -> int:
         return self.newest + 1 - self.oldest
+
+    @property
+    def nbytes(self) -> int:
+        """Of memory that has been filled."""
+        rings = sum(ring.nbytes for ring in jax.tree.leaves(self._arrays)) * len(self) // self.capacity
+        return int(rings + self._endings.nbytes + self._starts.nbytes)
 
     def add(self, rollout: Rollout) -> None:
         steps = self.newest + 1 + np.arange(len(rollout.first))
@@ -39,12 +51,28 @@ class Rings:
             starts = self._starts[1:-1]
             kept = starts[starts % _STRIDE >= self.oldest]
             self._starts = np.sort(np.concatenate([self._no_starts, kept, column * _STRIDE + steps[time]]), stable=True)
+            last = {
+                part: np.concatenate([self._latest[part][column[time == 0]], x[:-1][rollout.first[1:]]])
+                for part, x in rollout.next_obs.items()
+            }
+            self._endings.add((steps[time] - 1) * self._columns + column, last, self.oldest * self._columns)
+        for part, latest in self._latest.items():
+            latest[...] = rollout.next_obs[part][-1]
 
     def read(self, field: str, column: np.ndarray, step: np.ndarray, part: str | None = None) -> Tree:
         """A copy of a field, or of one part of it, at the broadcast addresses."""
+        if field == "next_obs":
+            return self._next_obs(column, step, [part])[part] if part else self._next_obs(column, step, [*self._latest])
         index = column * self.capacity + step % self.capacity
         arrays = self._arrays[field] if part is None else self._arrays[field][part]
         return jax.tree.map(lambda ring: ring.reshape(-1, *ring.shape[2:]).take(index, axis=0), arrays)
+
+    def _next_obs(self, column: np.ndarray, step: np.ndarray, parts: list[str]) -> Observation:
+        obs = {part: self.read("obs", column, step + 1, part) for part in parts}
+        newest, (ended, endings) = step == self.newest, self._endings.find(step * self._columns + column, parts)
+        for part, x in obs.items():
+            x[newest], x[ended] = self._latest[part][column[newest]], endings[part]
+        return obs
 
     def episode_of(self, column: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The first and last steps that are still, or already, held of each step's episode."""
@@ -55,25 +83,42 @@ class Rings:
 
     def state(self) -> State:
         """Views of the rings, as far as they are filled."""
-        starts, filled = self._starts[1:-1], min(self.newest + 1, self.capacity)
-        slots = [
-            {
-                "steps": jax.tree.map(lambda ring, column=column: ring[column, :filled], self._arrays),
-                "starts": starts[starts // _STRIDE == column] % _STRIDE,
-            }
-            for column in range(self._columns)
-        ]
+        starts, filled, slots = self._starts[1:-1], min(self.newest + 1, self.capacity), []
+        for column in range(self._columns):
+            own = starts[starts // _STRIDE == column] % _STRIDE
+            last = self._last_steps(own)
+            slots.append(
+                {
+                    "steps": jax.tree.map(lambda ring, column=column: ring[column, :filled], self._arrays),
+                    "starts": own,
+                    "last_obs": self.read("next_obs", np.full_like(last, column), last),
+                }
+            )
         return State({"oldest": self.oldest, "newest": self.newest}, slots)
 
     def restore(self, state: State) -> None:
         self.oldest, self.newest = state.shared["oldest"], state.shared["newest"]
-        starts = [self._no_starts]
+        starts, keys, endings = [self._no_starts], [], []
         for column, slot in enumerate(state.slots):
+            last = self._last_steps(slot["starts"])
+            if every_next_obs := slot["steps"].pop("next_obs", None):  # as checkpoints of format 1 have it
+                slot["last_obs"] = {part: x[last % self.capacity] for part, x in every_next_obs.items()}
             for ring, saved in zip(jax.tree.leaves(self._arrays), jax.tree.leaves(slot["steps"]), strict=True):
                 ring[column, : len(saved)] = saved
+            for part, latest in self._latest.items():
+                latest[column] = slot["last_obs"][part][-1]
             starts.append(column * _STRIDE + slot["starts"])
+            keys.append(last[:-1] * self._columns + column)
+            endings.append({part: x[:-1] for part, x in slot["last_obs"].items()})
             slot.clear()  # so that the replay is never in memory twice
         self._starts = np.sort(np.concatenate(starts))
+        order = np.concatenate(keys).argsort()
+        joined = jax.tree.map(lambda *columns: np.concatenate(columns)[order], *endings)
+        self._endings.add(np.concatenate(keys)[order], joined, 0)
+
+    def _last_steps(self, starts: np.ndarray) -> np.ndarray:
+        """Those of a column's steps whose next observation is no other step's."""
+        return np.append(starts[starts > self.oldest] - 1, self.newest)
 
 
 def example_step(obs: Observation, action: np.ndarray, info: Mapping[str, tuple[int, ...]]) -> Tree:
@@ -81,7 +126,6 @@ def example_step(obs: Observation, action: np.ndarray, info: Mapping[str, tuple[
         "obs": obs,
         "action": action,
         "reward": np.zeros((), np.float32),
-        "next_obs": obs,
         "terminated": np.zeros((), bool),
         "info": {name: np.zeros(shape, np.float32) for name, shape in info.items()},
     }

@@ -15,7 +15,7 @@ from oarlock.stores.trees import read_tree, write_tree
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 INDEX = "checkpoint.json"
 SHARED = "shared.safetensors"
 

@@ -12,6 +12,7 @@ from oarlock.core.progress import Progress
 from oarlock.core.protocols import Agent, Communicator, Sink
 from oarlock.core.stopwatch import Stopwatch
 from oarlock.core.types import Episode, Metrics, State
+from oarlock.training.monitor import Monitor
 
 
 def mean_and_std(values: Sequence[float]) -> tuple[float, float]:
@@ -32,7 +33,8 @@ def pool(comm: Communicator, samples: Mapping[str, Iterable[float]]) -> dict[str
 class Journal:
     """The hook that writes rows. Only rank 0 is given sinks."""
 
-    def __init__(self, agent: Agent, comm: Communicator, stopwatch: Stopwatch, every: int) -> None:
+    def __init__(self, agent: Agent, comm: Communicator, stopwatch: Stopwatch, monitor: Monitor, every: int) -> None:
+        self._monitor = monitor
         self.sinks: list[Sink] = []
         self.last_row: dict[str, float] = {"epoch": 0, "timesteps": 0, "episodes": 0}
         self._agent, self._comm, self._stopwatch, self._every = agent, comm, stopwatch, every
@@ -72,6 +74,7 @@ class Journal:
         if rewards:
             row["train/reward_mean"], row["train/reward_std"] = mean_and_std(rewards)
         row |= self._scores | {f"time/{name}": round(s, 4) for name, s in self._stopwatch.read().items()}
+        row |= self._monitor.read()
         row |= {name: row[f"eval/{name}_mean"] for name in ("reward", "success_rate") if f"eval/{name}_mean" in row}
         for sink in self.sinks:
             sink.write(row)
@@ -81,6 +84,7 @@ class Journal:
     def start(self, progress: Progress) -> None:
         """Count the speed from here."""
         self._period_start = (progress.timesteps, time.perf_counter())
+        self._monitor.start()
 
     def state(self) -> State:
         """A collective: the unfinished period's samples belong to no slot, so they are pooled."""

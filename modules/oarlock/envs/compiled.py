@@ -1,0 +1,89 @@
+"""A rank's environments inside compiled code."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from oarlock.core import seeds
+from oarlock.core.types import Array, Episode, Observation, State, Step, Tree
+from oarlock.envs.task import Task
+
+
+class Running(NamedTuple):
+    """Each column's episode. Arrays are [column, ...]."""
+
+    state: Tree
+    obs: Observation
+    reward: Array  # so far
+    length: Array
+
+
+class CompiledEnvironments:
+    """Their whole state is arrays, so a checkpoint holds it as it is."""
+
+    groups = ()
+    restarted = 0
+
+    def __init__(self, task: Task, slots: np.ndarray, seed: int, info_fields: Mapping[str, Sequence[int]]) -> None:
+        assert task.functional
+        self._task, self._env, self._slots, self._seed = task, task.functional, slots, seed
+        self._info_fields = info_fields
+        self._finished: list[Episode] = []
+        self.running: Running = jax.jit(self._begin)(seeds.key_data(seed, "first episode", slots))
+
+    def keys(self, steps: np.ndarray) -> np.ndarray:
+        """What `advance` needs at each of the slots' steps, [step, column, ...]."""
+        return seeds.key_data(self._seed, "environment", steps[:, None, None], self._slots[:, None], np.arange(2))
+
+    def advance(self, running: Running, action: Array, key_data: Array) -> tuple[Running, Step, Tree]:
+        """A pure step of all columns. `keep` takes the last result, stacked over time."""
+        outcome = jax.vmap(self._env.step)(
+            seeds.as_keys(key_data[:, 0]), running.state, self._task.actions.to_env(action, jnp)
+        )
+        next_obs, ended = (
+            self._task.observations.convert(outcome.observation, jnp),
+            outcome.terminated | outcome.truncated,
+        )
+        went_on = Running(outcome.state, next_obs, running.reward + outcome.reward, running.length + 1)
+
+        def choose(fresh: Array, old: Array) -> Array:
+            return jnp.where(ended.reshape(-1, *[1] * (old.ndim - 1)), fresh, old)
+
+        running = jax.lax.cond(
+            ended.any(), lambda: jax.tree.map(choose, self._begin(key_data[:, 1]), went_on), lambda: went_on
+        )
+        info = {name: outcome.info[name].astype(jnp.float32) for name in self._info_fields}
+        success = outcome.info.get("is_success", outcome.info.get("success", jnp.full(len(ended), jnp.nan)))
+        step = Step(next_obs, outcome.reward, outcome.terminated, outcome.truncated, info)
+        return running, step, (ended, went_on.reward, went_on.length, jnp.asarray(success, jnp.float32))
+
+    def keep(self, running: Running, endings: Tree) -> None:
+        ended, *measures = map(np.asarray, endings)
+        self.running = running
+        for reward, length, success in zip(*(values[ended].tolist() for values in measures), strict=True):
+            self._finished.append(Episode(reward, length, None if math.isnan(success) else success))
+
+    def finished_episodes(self) -> list[Episode]:
+        finished, self._finished = self._finished, []
+        return finished
+
+    def state(self) -> State:
+        leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(self.running)]
+        return State({}, [{"arrays": [leaf[column] for leaf in leaves]} for column in range(len(self._slots))])
+
+    def restore(self, state: State) -> None:
+        leaves = [np.stack(columns) for columns in zip(*(slot["arrays"] for slot in state.slots), strict=True)]
+        self.running = jax.device_put(jax.tree.unflatten(jax.tree.structure(self.running), leaves))
+
+    def close(self) -> None:
+        pass
+
+    def _begin(self, key_data: Array) -> Running:
+        observation, state = jax.vmap(self._env.reset)(seeds.as_keys(key_data))
+        zeros = jnp.zeros(len(key_data))
+        running = Running(state, self._task.observations.convert(observation, jnp), zeros, zeros.astype(jnp.int32))
+        return jax.tree.map(lambda x: jnp.asarray(x, x.dtype), running)  # a weak type would compile everything twice

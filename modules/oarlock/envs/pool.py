@@ -1,0 +1,102 @@
+"""EnvPool's simulators. A pool is seeded once, when it is made, and not for each episode."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from oarlock.core.errors import OarlockError, suggest
+from oarlock.core.protocols import Pulse
+from oarlock.envs.observations import map_leaves
+from oarlock.envs.simulators import Buffers
+from oarlock.envs.task import EnvSettings, Task, success_of
+
+try:
+    import envpool
+except ImportError as error:
+    raise OarlockError("env.backend=envpool needs an extra: pip install '.[envpool]'.") from error
+
+
+def _make_pool(settings: EnvSettings, seeds: list[int], threads: int, **kwargs: Any) -> Any:
+    name = settings.id.removeprefix("ALE/")
+    if name not in envpool.list_all_envs():
+        raise OarlockError(f"EnvPool has no {name}. {suggest(name, envpool.list_all_envs())}")
+    sticky = {"repeat_action_probability": 0.25} if re.fullmatch(r"ALE/.*-v5", settings.id) else {}
+    own = {"num_envs": len(seeds), "env_seed": seeds, "num_threads": threads}
+    warnings.filterwarnings("ignore", ".*precision lowered")  # by each use of a pool's spaces
+    return envpool.make_gymnasium(name, **sticky | settings.kwargs | kwargs, **own)
+
+
+class PoolEnv(gymnasium.Env):
+    """One simulator as a Gymnasium environment, for evaluation and videos. A seeded reset makes a new pool."""
+
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+
+    def __init__(self, settings: EnvSettings, **kwargs: Any) -> None:
+        self._make = lambda seed: _make_pool(settings, [seed], 1, **kwargs)
+        self._pool = self._make(0)
+        self.observation_space, self.action_space = self._pool.observation_space, self._pool.action_space
+        limit = self._pool.config["max_episode_steps"]
+        self.time_limit = limit if limit < 2**31 - 1 else None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        if seed is not None:
+            self._pool = self._make(seed)
+        return self._only(self._pool.reset()[0]), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self._pool.step(np.asarray(action)[None])
+        return self._only(observation), float(reward[0]), bool(terminated[0]), bool(truncated[0]), _row(info, 0)
+
+    def render(self) -> Any:
+        return self._pool.render()[0]
+
+    def _only(self, observation: Any) -> Any:
+        return map_leaves(self.observation_space, observation, lambda batch: batch[0])
+
+
+class Pool:
+    def __init__(self, task: Task, buffers: Buffers, seed: int, threads: int, pulse: Pulse) -> None:
+        self._task, self._buffers, self._seed, self._threads, self._pulse = task, buffers, seed, threads, pulse
+
+    def begin(self, columns: Sequence[int]) -> None:
+        """All columns begin, whichever are named. None can be in mid-episode, as none can be replayed."""
+        seeds = [self._buffers.episode_seed(self._seed, column) for column in range(len(self._buffers.slot))]
+        self._pool = _make_pool(self._task.settings, seeds, self._threads)
+        self._write(self._buffers.obs, slice(None), self._pool.reset()[0])
+
+    def send(self) -> None:
+        buffers = self._buffers
+        outcome = self._pool.step(self._task.actions.to_env(buffers.action))
+        observation, buffers.reward[:], buffers.terminated[:], buffers.truncated[:], info = outcome
+        self._write(buffers.next_obs, slice(None), observation)
+        for part, array in buffers.obs.items():
+            array[...] = buffers.next_obs[part]
+        for name, array in buffers.info.items():
+            array[...] = info.get(name, 0)
+        # Left alone, the pool would spend each environment's next step on its reset.
+        if len(ended := (buffers.terminated | buffers.truncated).nonzero()[0]):
+            buffers.success[ended] = [success_of(_row(info, column)) for column in ended]
+            buffers.episode[ended] += 1
+            self._write(buffers.obs, ended, self._pool.reset(ended)[0])
+        self._pulse()
+
+    def wait(self) -> None:
+        pass
+
+    def replay(self, column: int, actions: np.ndarray) -> None:
+        return None
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def _write(self, parts: dict[str, np.ndarray], columns: Any, observation: Any) -> None:
+        for part, values in self._task.observations.convert(observation, np).items():
+            parts[part][columns] = values
+
+
+def _row(info: dict[str, Any], column: int) -> dict[str, Any]:
+    return {name: values[column] for name, values in info.items() if isinstance(values, np.ndarray)}

@@ -1,0 +1,69 @@
+"""The process that steps some of a rank's simulators, at the rank's orders."""
+
+import contextlib
+import ctypes
+import faulthandler
+import json
+import os
+import signal
+import sys
+import traceback
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+from oarlock.core.errors import OarlockError
+from oarlock.core.settings import build
+from oarlock.envs.process import shared
+from oarlock.envs.simulators import Buffers, InProcess
+from oarlock.envs.task import EnvSettings, Task
+
+_PR_SET_PDEATHSIG = 1
+
+
+def main(rank: int, descriptor: int, memory: int) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # a stuck worker must not outlive its rank
+    if os.getppid() != rank:
+        return
+    faulthandler.enable()
+    faulthandler.register(signal.SIGUSR2)  # which the sentinel of a stuck rank sends
+    connection = Connection(descriptor)
+    with contextlib.suppress(OSError):  # the rank has hung up
+        try:
+            _serve(connection, memory)
+        except BaseException as error:
+            report = str(error) if isinstance(error, OarlockError) else traceback.format_exc().rstrip()
+            connection.send_bytes(json.dumps([None, report]).encode())
+
+
+def _serve(connection: Connection, memory: int) -> None:
+    setup = json.loads(connection.recv_bytes())
+    sys.path[:] = setup["path"]
+    try:
+        task = Task(build(setup["env"], "env", EnvSettings))
+    except OarlockError as error:
+        raise OarlockError(
+            f"{error}\nWorkers start afresh, so name the module that registers the environment: env=MODULE:ID."
+        ) from error
+    buffers = shared(Buffers.zeros(task, setup["slots"], setup["info_fields"]), memory)
+    groups = [
+        InProcess(task, buffers.view(slice(*share)), setup["seed"], lambda: connection.send_bytes(b""))
+        for share in setup["shares"]
+    ]
+    result: Any = None
+    while True:
+        connection.send_bytes(json.dumps([result, None]).encode())
+        try:
+            group, order, *arguments = json.loads(connection.recv_bytes())
+        except EOFError:
+            break
+        if order == "replay":
+            arguments[1] = np.array(arguments[1], buffers.action.dtype)
+        result = getattr(groups[group], order)(*arguments)
+    for simulators in groups:
+        simulators.close()
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,67 @@
+"""From an id to a Gymnasium environment."""
+
+import contextlib
+import copy
+import dataclasses
+import importlib
+import io
+import re
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec
+
+from oarlock.core.errors import OarlockError, suggest
+
+# Modules that register their ids on import, and the extras that install them.
+_REGISTRARS = (
+    (r"Fetch|Hand|Adroit|PointMaze|AntMaze|FrankaKitchen", "gymnasium_robotics", "robotics"),
+    (r"ALE/|\w+NoFrameskip-", "ale_py", "atari"),
+)
+
+
+def find(env_id: str) -> EnvSpec:
+    # Each wrapper costs a call per step, and we never step before a reset.
+    return dataclasses.replace(_registered(env_id), order_enforce=False, disable_env_checker=True)
+
+
+def make(spec: EnvSpec, kwargs: dict[str, Any], preprocess: bool) -> gymnasium.Env:
+    kwargs = copy.deepcopy(kwargs)
+    if spec.entry_point != "ale_py.env:AtariEnv":
+        return gymnasium.make(spec, **kwargs)
+    import ale_py
+
+    ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # or every instance prints a banner
+    if not preprocess or kwargs.get("obs_type") == "ram":
+        return gymnasium.make(spec, **kwargs)
+    skip, limit = kwargs.pop("frameskip", 4), kwargs.pop("max_episode_steps", None)
+    env: gymnasium.Env = gymnasium.make(spec, **kwargs, frameskip=1)
+    env = gymnasium.wrappers.FrameStackObservation(gymnasium.wrappers.AtariPreprocessing(env, frame_skip=skip), 4)
+    env.metadata = env.metadata | {"render_fps": 60 / skip}
+    return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
+
+
+def _registered(env_id: str) -> EnvSpec:
+    module, _, name = env_id.rpartition(":")
+    if module:
+        try:
+            importlib.import_module(module)
+        except ImportError as error:
+            raise OarlockError(f"env={env_id}: {error}. Install it, or put its folder on PYTHONPATH.") from error
+    for pattern, package, extra in _REGISTRARS:
+        if name not in gymnasium.registry and re.match(pattern, name):
+            try:
+                with contextlib.redirect_stderr(io.StringIO()):  # release notes, once per rank
+                    importlib.import_module(package)
+            except ImportError as error:
+                raise OarlockError(f"env={env_id} needs the {extra} extra: pip install '.[{extra}]'.") from error
+    if name in gymnasium.registry:
+        return gymnasium.registry[name]
+    family = re.sub(r"-v\d+$", "", name)
+    versions = [spec for spec in gymnasium.registry.values() if spec.id == f"{family}-v{spec.version}"]
+    newest = max(versions, key=lambda spec: spec.version or 0, default=None)
+    if newest and name == family:
+        return newest
+    if name.endswith(("-MinAtar", "-bsuite", "-misc")):
+        raise OarlockError(f"{name} is one of gymnax's environments, so it needs env.backend=jax.")
+    raise OarlockError(f"Unknown environment {name}. {suggest(name, [newest.id] if newest else gymnasium.registry)}")

@@ -1,0 +1,42 @@
+"""The final observations of episodes, which no later step holds."""
+
+import numpy as np
+
+from oarlock.core.types import Observation
+
+
+class Endings:
+    """A queue of observations under rising keys."""
+
+    def __init__(self, example: Observation) -> None:
+        self._keys, self._size = np.zeros(0, np.int64), 0
+        self._obs = {part: np.zeros((0, *x.shape), x.dtype) for part, x in example.items()}
+
+    @property
+    def nbytes(self) -> int:
+        return sum(x[: self._size].nbytes for x in (self._keys, *self._obs.values()))
+
+    def add(self, keys: np.ndarray, obs: Observation, oldest_key: int) -> None:
+        """Entries under keys below `oldest_key` are no longer needed, and give way when room is short."""
+        if self._size + len(keys) > len(self._keys):
+            start = int(np.searchsorted(self._keys[: self._size], oldest_key))
+            kept = self._size - start
+
+            def moved(old: np.ndarray) -> np.ndarray:
+                new = np.zeros(((kept + len(keys)) * 5 // 4, *old.shape[1:]), old.dtype)
+                new[:kept] = old[start : self._size]
+                return new
+
+            self._keys, self._obs = moved(self._keys), {part: moved(x) for part, x in self._obs.items()}
+            self._size = kept
+        at = slice(self._size, self._size + len(keys))
+        self._keys[at], self._size = keys, at.stop
+        for part, x in self._obs.items():
+            x[at] = obs[part]
+
+    def find(self, keys: np.ndarray, parts: list[str]) -> tuple[np.ndarray, Observation]:
+        """A mask of the keys that are held, and those keys' observations."""
+        held = self._keys[: self._size]
+        index = np.searchsorted(held, keys)
+        found = held.take(index, mode="clip") == keys if self._size else np.zeros(keys.shape, bool)
+        return found, {part: self._obs[part][index[found]] for part in parts}
