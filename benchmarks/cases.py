@@ -14,6 +14,16 @@ class Case(NamedTuple):
     timed_steps: int
     epochs: int = 0
 
+    def settings(self) -> list[str]:
+        own = [f"agent.minibatch_size={self.batch_size}", f"agent.epochs={self.epochs}"]
+        if self.agent != "ppo":
+            own = [f"agent.batch_size={self.batch_size}", f"agent.warmup_steps={WARMUP_STEPS}"]
+        return [
+            *(f"agent={self.agent}", f"env={self.env}", "tuned=none", f"env.count={self.envs}", *own),
+            *(f"agent.rollout_steps={self.rollout_steps}", f"agent.network.hidden=[{self.width},{self.width}]"),
+            *(f"total_steps={self.untimed_steps + self.timed_steps}", f"log.every={self.untimed_steps}"),
+        ]
+
 
 WARMUP_STEPS = 320  # of the off-policy cases, which then make one update per step
 

@@ -4,17 +4,23 @@ import json
 import os
 import platform
 import re
+import statistics
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import psutil
+
+from oarlock.analysis.tables import Cell, render
 from oarlock.entry.provenance import git, versions
 from oarlock.logs.tables import read_rows
 
 HERE = Path(__file__).parent
 RESULTS = HERE / "results"
+Rows = list[dict[str, float]]
 
 
 def on_cores(cores: int, command: Sequence[Any]) -> list[str]:
@@ -22,7 +28,7 @@ def on_cores(cores: int, command: Sequence[Any]) -> list[str]:
     return ["taskset", "--cpu-list", ",".join(map(str, allowed)), *map(str, command)]
 
 
-def train(run_dir: Path, settings: Sequence[str], ranks: int = 1, cores: int | None = None) -> list[dict[str, float]]:
+def train(run_dir: Path, settings: Sequence[str], ranks: int = 1, cores: int | None = None) -> Rows:
     """The rows of a run's progress.csv."""
     command = [sys.executable, str(HERE.parent / "train.py"), f"run_dir={run_dir}", *settings]
     command = ["mpirun", "-n", str(ranks), *command] if ranks > 1 else command
@@ -30,9 +36,21 @@ def train(run_dir: Path, settings: Sequence[str], ranks: int = 1, cores: int | N
     return read_rows(run_dir / "progress.csv")
 
 
-def report(name: str, header: Sequence[str], rows: Sequence[Sequence[str]], **facts: Any) -> None:
+def seconds_per_step(settings: Sequence[str], ranks: int, cores: int) -> dict[str, float]:
+    """By activity, between a throwaway run's first and last rows."""
+    with tempfile.TemporaryDirectory() as folder:
+        first, *_, last = train(Path(folder), [*settings, "eval.episodes=0", "checkpoint.every=0"], ranks, cores)
+    steps = last["timesteps"] - first["timesteps"]
+    return {name[5:]: (last[name] - first[name]) / steps for name in last if name.startswith("time/")}
+
+
+def spread(values: Sequence[float], digits: int = 0) -> str:
+    return f"{statistics.median(values):,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})"
+
+
+def report(name: str, header: Sequence[str], rows: Sequence[Sequence[Cell]], **facts: Any) -> None:
     """Print a Markdown table, and save it in results/ with the raw figures, versions and hardware."""
-    table = "".join(f"| {' | '.join(row)} |\n" for row in (header, ["---"] * len(header), *rows))
+    table = render(header, rows, "markdown")
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     facts |= {
         "command": sys.argv,
@@ -40,8 +58,9 @@ def report(name: str, header: Sequence[str], rows: Sequence[Sequence[str]], **fa
         "versions": versions(),
         "processor": processor[1] if processor else platform.machine(),
         "cores": len(os.sched_getaffinity(0)),
+        "memory_bytes": psutil.virtual_memory().total,
     }
     RESULTS.mkdir(exist_ok=True)
     (RESULTS / f"{name}.md").write_text(table)
     (RESULTS / f"{name}.json").write_text(json.dumps(facts, indent=2))
-    print(table)
+    print(table, flush=True)

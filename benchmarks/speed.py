@@ -6,18 +6,19 @@
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
+from collections import defaultdict
+from statistics import median
 from typing import Any
 
-from cases import CASES, WARMUP_STEPS, Case
-from runs import HERE, on_cores, report, train
+from cases import CASES
+from oarlock.analysis.curves import panels
+from runs import HERE, RESULTS, on_cores, report, seconds_per_step, spread
 
 PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
 PEERS_ENVIRONMENT = HERE / ".peers"
+SIDES = ("Oarlock", *PEERS)
 
 
 def install_peers() -> None:
@@ -31,33 +32,28 @@ def install_peers() -> None:
         installed.write_text(requirements.read_text())
 
 
-def time_ours(case: Case, ranks: int, cores: int) -> float:
-    settings = [
-        f"agent={case.agent}",
-        f"env={case.env}",
-        "tuned=none",
-        f"env.count={case.envs}",
-        f"agent.rollout_steps={case.rollout_steps}",
-        f"agent.network.hidden=[{case.width},{case.width}]",
-        f"total_steps={case.untimed_steps + case.timed_steps}",
-        f"log.every={case.untimed_steps}",
-        "eval.episodes=0",
-        "checkpoint.every=0",
-    ]
-    if case.agent == "ppo":
-        settings += [f"agent.minibatch_size={case.batch_size}", f"agent.epochs={case.epochs}"]
-    else:
-        settings += [f"agent.batch_size={case.batch_size}", f"agent.warmup_steps={WARMUP_STEPS}"]
-    with tempfile.TemporaryDirectory() as folder:
-        first, *_, last = train(Path(folder), settings, ranks, cores)
-    return (last["timesteps"] - first["timesteps"]) / (last["time/total"] - first["time/total"])
-
-
-def time_peer(library: str, name: str, cores: int, threads: int) -> dict[str, Any]:
-    command = on_cores(cores, [PEERS_ENVIRONMENT / "bin/python", HERE / "peer.py", library, name, threads])
+def ask(command: list[Any], cores: int, threads: int) -> dict[str, Any]:
+    """The JSON value on a script's last line."""
     pools = dict.fromkeys(("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
-    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=os.environ | pools).stdout
+    output = subprocess.run(on_cores(cores, command), check=True, stdout=subprocess.PIPE, env=os.environ | pools).stdout
     return dict(json.loads(output.splitlines()[-1]))
+
+
+def measure(name: str, cores: int, repeats: int) -> dict[str, Any]:
+    """The sides alternate, so a slow minute hurts all alike. A peer's best thread count is found in the first round."""
+    found: dict[str, Any] = defaultdict(list)
+    threads = {peer: {1, cores} for peer in PEERS}
+    for _ in range(repeats):
+        found["seconds_per_step"].append(seconds_per_step(CASES[name].settings(), cores, cores))
+        found["Oarlock"].append(1 / found["seconds_per_step"][-1]["total"])
+        found["ceiling"].append(cores * ask([sys.executable, HERE / "ceilings.py", name], 1, 1)["speed"])
+        for peer, library in PEERS.items():
+            command = [PEERS_ENVIRONMENT / "bin/python", HERE / "peer.py", library, name]
+            results = {count: ask([*command, count], cores, count) for count in threads[peer]}
+            best = max(results, key=lambda count: results[count]["speed"])
+            threads[peer], found[f"{peer} threads"], found["peer_versions"] = {best}, best, results[best]["versions"]
+            found[peer].append(results[best]["speed"])
+    return found
 
 
 def main() -> None:
@@ -70,21 +66,26 @@ def main() -> None:
         parser.error(f"unknown cases {sorted(unknown)}: choose from {', '.join(CASES)}")
     install_peers()
 
-    speeds: dict[str, dict[str, list[float]]] = {}
-    rows, cores = [], options.cores
+    results, rows = {}, []
     for name in options.cases:
-        speeds[name] = {side: [] for side in ("Oarlock", *PEERS)}
-        for _ in range(options.repeats):  # the sides alternate, so a slow minute hurts all alike
-            speeds[name]["Oarlock"].append(time_ours(CASES[name], cores, cores))
-            for peer, library in PEERS.items():
-                results = [time_peer(library, name, cores, threads) for threads in {1, cores}]
-                speeds[name][peer].append(max(result["speed"] for result in results))
-        ours, *theirs = (statistics.median(values) for values in speeds[name].values())
-        cells = [f"{statistics.median(v):,.0f} ({min(v):,.0f} to {max(v):,.0f})" for v in speeds[name].values()]
-        rows.append([name, *cells, f"{ours / max(theirs):.2f}"])
+        found = results[name] = measure(name, options.cores, options.repeats)
+        ours, *theirs = (median(found[side]) for side in SIDES)
+        ceiling = "the simulator alone" if CASES[name].agent == "ppo" else "the matrix-product peak"
+        shares = [
+            f"{part} {share:.0%}"
+            for part in ("env", "act", "learn", "allreduce")
+            if (share := median(seconds[part] / seconds["total"] for seconds in found["seconds_per_step"]))
+        ]
+        ratios = f"{ours / max(theirs):.2f}", f"{ours / median(found['ceiling']):.0%} of {ceiling}"
+        rows.append([name, *(spread(found[side]) for side in SIDES), *ratios, ", ".join(shares)])
         print(*rows[-1], sep=" | ", file=sys.stderr)
-    header = ["case", "Oarlock", *PEERS, "ratio to the faster peer"]
-    report(f"speed-{cores}", header, rows, steps_per_second=speeds, peer_versions=results[0]["versions"])
+    header = ["case", *SIDES, "ratio to the faster peer", "share of its ceiling", "our time"]
+    report(f"speed-{options.cores}", header, rows, results=results)
+    with panels(RESULTS / f"speed-{options.cores}.png", len(results)) as all_axes:
+        for axes, (name, found) in zip(all_axes, results.items(), strict=True):
+            axes.bar(SIDES, [median(found[side]) for side in SIDES], color=["C0", "0.7", "0.7"])
+            axes.plot(SIDES, [found[side] for side in SIDES], "k.")
+            axes.set(title=name, ylabel="steps per second")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ dataclass that receives it. Only dataclasses can be named, so a model file canno
 import dataclasses
 import pkgutil
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -60,6 +60,15 @@ def describe(value: Any, named: bool = True) -> Any:
     if isinstance(value, tuple | list):
         return [describe(item) for item in value]
     return value
+
+
+def leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Dotted keys and their values."""
+    for name, value in config.items():
+        if isinstance(value, Mapping) and value:
+            yield from leaves(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value
 
 
 def _is_flax(kind: Any) -> bool:

@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from omegaconf import OmegaConf
 from pydantic import TypeAdapter, ValidationError
 
 from oarlock.core.errors import OarlockError, suggest
-from oarlock.core.settings import TARGET
+from oarlock.core.settings import TARGET, leaves
 from oarlock.stores.files import DamagedError
 from oarlock.stores.run_folder import CONFIG, holds_run
 
@@ -100,15 +100,6 @@ def _merged(base: Any, changes: Any) -> Any:
     ):
         return base | {name: _merged(base.get(name), value) for name, value in changes.items()}
     return changes
-
-
-def leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Dotted keys and their values."""
-    for name, value in config.items():
-        if isinstance(value, Mapping) and value:
-            yield from leaves(value, f"{prefix}{name}.")
-        else:
-            yield f"{prefix}{name}", value
 
 
 def _parse(word: str) -> Override:

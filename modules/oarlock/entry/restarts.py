@@ -8,8 +8,8 @@ import numpy as np
 
 from oarlock.core.errors import OarlockError, suggest
 from oarlock.core.protocols import Agent
+from oarlock.core.settings import leaves
 from oarlock.core.types import Tree
-from oarlock.entry.config import leaves
 from oarlock.stores import models
 
 _ALWAYS_FIXED = (

@@ -9,8 +9,10 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
+import yaml
+
 from oarlock.core.errors import OarlockError
-from oarlock.stores.files import read_json, write_json
+from oarlock.stores.files import DamagedError, read_json, write_json
 
 FORMAT = 1
 RECORD = "run.json"
@@ -26,6 +28,20 @@ def default_run_dir(env: str, agent: str) -> Path:
 
 def holds_run(path: Path) -> bool:
     return os.path.lexists(path / RECORD)
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    return read_json(path / RECORD, FORMAT) if (path / RECORD).exists() else {}
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        config = yaml.load((path / CONFIG).read_bytes(), yaml.CSafeLoader)
+        if not (config["agent"]["name"] and config["env"]["id"]):
+            raise ValueError("it names no agent or no environment")
+    except (OSError, ValueError, LookupError, TypeError, yaml.YAMLError) as error:
+        raise DamagedError(path / CONFIG, repr(error)) from error
+    return dict(config)
 
 
 def check_usable(path: Path, resume: bool) -> None:
@@ -71,7 +87,7 @@ class RunFolder:
                 ) from error
 
     def record(self) -> dict[str, Any]:
-        return read_json(self.path / RECORD, FORMAT) if (self.path / RECORD).exists() else {}
+        return read_record(self.path)
 
     def report(self, status: Status, **facts: Any) -> None:
         now = datetime.now(UTC).isoformat(timespec="seconds")

@@ -1,0 +1,67 @@
+"""Start-up time, the speed of compiled rollouts, and memory. Run it on an idle Linux machine.
+
+./run python benchmarks/footprint.py [startup] [jax] [memory]
+"""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+from runs import HERE, Rows, on_cores, report, spread, train
+
+REPEATS = 3
+MB = 1e6
+Lines = Iterator[list[str]]
+
+
+def run(*settings: str) -> Rows:
+    with tempfile.TemporaryDirectory() as folder:
+        return train(Path(folder), ["video.enabled=false", *settings], cores=1)
+
+
+def startup() -> Lines:
+    """From launch to the log line of the first turn with an update."""
+    for agent, settings in (("ppo", ["total_steps=1"]), ("sac", ["total_steps=8", "agent.warmup_steps=0"])):
+        seconds = []
+        for _ in range(REPEATS):
+            with tempfile.TemporaryDirectory() as folder:
+                command = ["mpirun", "-n", 2, sys.executable, HERE.parent / "train.py", f"agent={agent}", *settings]
+                began = time.perf_counter()
+                command = on_cores(2, [*command, "eval.episodes=0", f"run_dir={folder}"])
+                with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
+                    seconds += [time.perf_counter() - began for line in job.stdout or () if line.startswith("step ")]
+        yield [f"launch to first update, {agent}, 2 ranks", f"{spread(seconds, 1)} s"]
+
+
+def jax() -> Lines:
+    runs = [run("env=CartPole-v1", "env.backend=jax", f"seed={seed}") for seed in range(REPEATS)]
+    # The first period has the compilation in it, and the last the evaluation.
+    speeds = [median(row["SPS"] for row in rows[1:-1]) for rows in runs]
+    scores = ", ".join(f"{rows[-1]['reward']:.0f}" for rows in runs)
+    yield ["PPO on CartPole, env.backend=jax, one core", f"{spread(speeds)} steps/s; scores {scores}"]
+
+
+def memory() -> Lines:
+    """Each run has ten times its tuned length. SAC's replay is full after the first tenth."""
+    sac = ("agent=sac", "total_steps=2e5", "agent.buffer_size=2e4")
+    for name, settings in (("PPO on CartPole", ("env=CartPole-v1", "total_steps=983040")), ("SAC on Pendulum", sac)):
+        rows = run(*settings, "log.every=10000", "eval.every=10000", "eval.episodes=2", "checkpoint.every=20000")
+        used = [(row["system/rank_memory_bytes"] - row.get("system/replay_bytes", 0)) / MB for row in rows]
+        tenth, half = used[len(used) // 10], used[len(used) // 2]
+        yield [f"{name}: besides replay, after a tenth, half and all", f"{tenth:.0f}, {half:.0f}, {used[-1]:.0f} MB"]
+    raw = 20_000 * (3 * 4 + 4 + 4 + 1)  # an observation, an action, a reward and a flag for each step
+    yield ["SAC on Pendulum: replay over its raw data", f"{rows[-1]['system/replay_bytes'] / raw:.2f}"]
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (startup, jax, memory)}
+    names = sys.argv[1:] or list(parts)
+    if not set(names) <= parts.keys():
+        sys.exit(__doc__)
+    report(
+        "-".join(["footprint", *sys.argv[1:]]), ["measure", "result"], [row for name in names for row in parts[name]()]
+    )

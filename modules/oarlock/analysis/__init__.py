@@ -1,0 +1,1 @@
+"""From finished or running runs to curves and tables."""

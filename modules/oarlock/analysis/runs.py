@@ -1,0 +1,139 @@
+"""Run folders, their logged columns, and their grouping by the settings that differ."""
+
+import csv
+import io
+import math
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from oarlock.core.errors import OarlockError, suggest
+from oarlock.core.settings import leaves
+from oarlock.stores import run_folder
+from oarlock.stores.files import DamagedError
+
+# Settings that do not make a run another experiment.
+_INCIDENTAL = (
+    *("seed", "run_dir", "resume", "config_dir", "tuned", "scale_with_ranks", "ranks_per_job", "max_minutes"),
+    *("hang_timeout", "device", "threads", "checksum_every", "profile", "env.workers", "agent.rollouts_on_host"),
+    *("log", "eval", "video", "checkpoint", "wandb"),
+)
+
+
+@dataclass(frozen=True)
+class LoggedRun:
+    path: Path
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        return dict(leaves(run_folder.read_config(self.path)))
+
+    @cached_property
+    def status(self) -> str:
+        return str(run_folder.read_record(self.path).get("status"))
+
+    @cached_property
+    def columns(self) -> list[str]:
+        if not self._table.exists():
+            return []
+        with self._table.open(encoding="utf-8-sig", errors="replace") as file:
+            return self._header(file)
+
+    def series(self, x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
+        """The two columns, in the rows that have both."""
+        if x not in self.columns or y not in self.columns:
+            return np.zeros(0), np.zeros(0)
+        with self._table.open(encoding="utf-8-sig", errors="replace") as file:
+            columns, lines = self._header(file), file.readlines()
+        # A job may be writing its last line, or have been killed in it. A spreadsheet may just leave it open.
+        if lines and not lines[-1].endswith("\n") and self.status not in ("finished", "stopped"):
+            lines.pop()
+        try:
+            with warnings.catch_warnings(action="ignore"):  # about a table with no rows yet
+                wanted = columns.index(x), columns.index(y)
+                table = np.loadtxt(lines, delimiter=",", quotechar='"', usecols=wanted, converters=_number, ndmin=2)
+        except ValueError as error:
+            raise DamagedError(self._table, f"{str(error).rstrip('.')}. Decimals need a point") from error
+        table = table[np.isfinite(table).all(axis=1)]
+        table = table[table[:, 0].argsort(stable=True)]
+        return table[:, 0], table[:, 1]
+
+    @property
+    def _table(self) -> Path:
+        return self.path / "progress.csv"
+
+    def _header(self, file: io.TextIOBase) -> list[str]:
+        line = next((line for line in file if line.strip(",\n ")), "")
+        names = next(csv.reader([line]), [])
+        if "timesteps" not in names:
+            cause = "has semicolons between its cells" if ";" in line else "has no timesteps column"
+            raise OarlockError(f"{self._table} {cause}. Save it as UTF-8, with commas between cells.")
+        return names
+
+
+def _number(cell: str) -> float:
+    return float(cell) if cell.strip() else math.nan
+
+
+def find_runs(paths: Iterable[str | Path]) -> list[LoggedRun]:
+    """Each path is a run folder, its progress.csv, or a folder with runs somewhere below."""
+    found: dict[Path, LoggedRun] = {}
+    for path in (Path(path).expanduser() for path in paths):
+        runs = list(_runs_below(path.parent if path.name == "progress.csv" and path.exists() else path))
+        if not runs:
+            raise OarlockError(f"There is no run in {path}: a run folder holds a {run_folder.CONFIG}.")
+        found |= {run.resolve(): LoggedRun(run) for run in runs}
+    return list(found.values())
+
+
+def _runs_below(path: Path) -> Iterator[Path]:
+    for folder, folders, files in os.walk(path):
+        folders.sort()
+        if run_folder.CONFIG in files and {run_folder.RECORD, "progress.csv"} & set(files):
+            folders.clear()
+            yield Path(folder)
+
+
+def require_column(runs: Sequence[LoggedRun], name: str) -> None:
+    columns = {column for run in runs for column in run.columns}
+    if not columns:
+        raise OarlockError("None of these runs has a progress.csv. It needs csv in log.formats.")
+    if name not in columns:
+        raise OarlockError(f"None of these runs has a column {name}. {suggest(name, columns)}")
+
+
+def grouped(runs: Sequence[LoggedRun]) -> dict[str, dict[str, list[LoggedRun]]]:
+    """By environment, then by a label: the agent, and each setting that differs between its runs there."""
+    families = defaultdict(list)
+    for run in runs:
+        families[str(run.settings["env.id"]), str(run.settings["agent.name"])].append(run)
+    groups: dict[str, dict[str, list[LoggedRun]]] = defaultdict(lambda: defaultdict(list))
+    for (env, agent), family in sorted(families.items()):
+        keys = _differing(family)
+        for run in family:
+            settings = [f"{key.removeprefix('agent.')}={run.settings.get(key)}" for key in keys]
+            groups[env][" ".join([agent, *settings])].append(run)
+    return {env: dict(sorted(by_label.items())) for env, by_label in groups.items()}
+
+
+def _differing(runs: Sequence[LoggedRun]) -> list[str]:
+    keys = {
+        key for run in runs for key in run.settings if not f"{key}.".startswith(tuple(f"{k}." for k in _INCIDENTAL))
+    }
+    keys.discard("env.kwargs")  # which stands there only when it is empty
+    if all(run.settings.get("schedule_steps") == run.settings.get("total_steps") for run in runs):
+        keys.discard("schedule_steps")
+
+    def differs(key: str) -> bool:
+        """Any other key that a run lacks did not exist when it was made."""
+        values = [run.settings.get(key) for run in runs if key in run.settings or key.startswith("env.kwargs.")]
+        return any(value != values[0] for value in values)
+
+    return sorted(filter(differs, keys))
