@@ -29,9 +29,9 @@ def startup() -> Lines:
         seconds = []
         for _ in range(REPEATS):
             with tempfile.TemporaryDirectory() as folder:
-                command = ["mpirun", "-n", 2, sys.executable, HERE.parent / "train.py", f"agent={agent}", *settings]
+                launch = ["mpirun", "-n", 2, sys.executable, HERE.parent / "train.py", f"agent={agent}", *settings]
                 began = time.perf_counter()
-                command = on_cores(2, [*command, "eval.episodes=0", f"run_dir={folder}"])
+                command = on_cores(2, [*launch, "eval.episodes=0", f"run_dir={folder}"])
                 with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
                     seconds += [time.perf_counter() - began for line in job.stdout or () if line.startswith("step ")]
         yield [f"launch to first update, {agent}, 2 ranks", f"{spread(seconds, 1)} s"]

@@ -19,6 +19,9 @@ device: auto  # auto, cpu or gpu
 threads: null  # per rank; null is the rank's share of its node's cores
 checksum_every: 100_000  # how often the ranks compare their copies of the shared state
 profile: false  # true writes a trace of three turns of rank 0
+config_dir: null  # a folder of your own configs, searched before these; the same as --config-dir
+ranks_per_job: null  # in a sweep, jobs run side by side on this many ranks each; null is all ranks
+hooks: []  # your own periodic work; each is {_target_: a class, and its arguments}
 
 agent:
   name: ${hydra:runtime.choices.agent}
@@ -36,11 +39,13 @@ log:
   every: 10_000
   formats: [stdout, csv, tensorboard]  # also: json, wandb
   wandb_finish_seconds: 60  # how long a job that has ended waits for W&B; at most 500
+  sinks: []  # your own destinations for rows; each is {_target_: a class, and its arguments}
 
 eval:
   every: 50_000  # a finished run is evaluated in any case
   episodes: 20  # 0 turns evaluation and videos off
   max_steps: 10_000  # where episodes are cut in an environment that has no time limit
+  suite: null  # a suite's file, or its name in a config directory; it is played at every evaluation
 
 video:
   enabled: true  # films the last evaluation

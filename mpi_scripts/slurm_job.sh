@@ -24,6 +24,6 @@ done
 wait "$job"
 
 # After a TERM it is for Slurm to decide: it requeues a pre-empted job, and not a cancelled one.
-if ! $cancelled && grep -q '^  "status": "stopped"' "$run_dir/run.json"; then
+if ! $cancelled && grep -qs '^  "status": "stopped"' "$run_dir/run.json" "$run_dir/sweep.json"; then
     scontrol requeue "$SLURM_JOB_ID"
 fi

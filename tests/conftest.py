@@ -1,9 +1,13 @@
 import os
+import signal
+import sys
 from pathlib import Path
 
 import hypothesis
 import jax
 import pytest
+
+from oarlock.entry.stopping import SIGNALS
 
 hypothesis.settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
@@ -23,3 +27,8 @@ def compile_each_program_once(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    handlers = {number: signal.getsignal(number) for number in SIGNALS}  # the command leaves them ignored
+    yield
+    for number, handler in handlers.items():
+        signal.signal(number, handler)

@@ -1,5 +1,7 @@
 """Starting real jobs and reading what they leave."""
 
+import contextlib
+import io
 import json
 import os
 import shlex
@@ -14,12 +16,14 @@ import numpy as np
 
 import oarlock
 from oarlock.core.settings import build
+from oarlock.entry.cli import main
 from oarlock.entry.config import load_config
 from oarlock.envs.task import EnvSettings, Task
 from oarlock.logs.tables import read_rows
 from oarlock.stores import models
 
 ROOT = Path(__file__).parents[1]
+OARLOCK = Path(sys.executable).with_name("oarlock")
 MPICH = [str(Path(sys.executable).with_name("mpirun"))]
 OPEN_MPI = shlex.split("mpirun.openmpi --oversubscribe --allow-run-as-root --bind-to none -x MPI4PY_MPIABI=openmpi")
 MPIRUN = OPEN_MPI if os.environ.get("OARLOCK_TEST_MPI") == "openmpi" else MPICH
@@ -59,6 +63,18 @@ def finish(job, fails=False, timeout=240):
 
 def launch(*settings, fails=False, **how):
     return finish(start(*settings, **how), fails)
+
+
+def cli(*words):
+    """What the oarlock command prints, run in this process. A failure raises its message."""
+    out, err = io.StringIO(), io.StringIO()
+    try:
+        with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+            main(list(map(str, words)))
+    except SystemExit:
+        assert err.getvalue().lower().count("error: ") == 1 and "Traceback" not in err.getvalue(), err.getvalue()
+        raise oarlock.OarlockError(err.getvalue()) from None
+    return out.getvalue() + err.getvalue()
 
 
 def on_ranks(ranks, source, fails=False):

@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from oarlock.ranks.launch import launched
+from oarlock.core.launcher import launched
 
 GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
 

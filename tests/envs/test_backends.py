@@ -150,7 +150,7 @@ def test_a_compiled_run_resumes_exactly():
     ("settings", "message"),
     [
         (("env=CartPol-v1", "env.backend=envpool"), "EnvPool has no CartPol-v1. Did you mean CartPole-v1"),
-        (("env=toys:Wordy", "env.backend=jax"), "lacks gymnax's default_params"),
+        (("env=toys:Wordy", "env.backend=jax"), "not a class with gymnax's reset_env"),
         (("env=Asterix-MinAtar",), "needs env.backend=jax"),
         ((*JAX_TOY, "+env.kwargs.colour=1"), "refuses env.kwargs"),
         ((*JAX_TOY, "env.wrappers=[{_target_:toys.Signalling}]"), "cannot apply env.wrappers"),

@@ -1,3 +1,4 @@
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -6,7 +7,7 @@ import jobs
 import oarlock
 from jobs import TINY_PPO, rows, train, weights
 from oarlock import OarlockError
-from oarlock.networks.encoders import Encoder
+from oarlock.networks.encoders import Encoder, max_pool
 from toys import Spot
 
 SPOT = ("env=toys:Spot-v0", "eval.episodes=40", "eval.every=0", "video.enabled=false", "agent.network.hidden=[32]")
@@ -37,6 +38,11 @@ def test_learns_from_a_picture_and_a_number_together(agent):
     assert rows(run)[-1]["reward"] > 0.9  # either alone gives 0.5
     env, policy = Spot(), oarlock.load_policy(run)
     assert sum(env.step(policy.act(env.reset(seed=seed)[0]))[1] for seed in range(20)) >= 17
+
+
+def test_pooling_agrees_with_flax_on_odd_and_even_sides():
+    x = np.random.default_rng(0).normal(size=(2, 5, 6, 3)).astype("f4") - 2
+    np.testing.assert_array_equal(jax.jit(max_pool)(x), nn.max_pool(x, (3, 3), (2, 2), "SAME"))
 
 
 def test_rollouts_in_host_memory_give_the_same_updates():

@@ -10,7 +10,7 @@ import pytest
 import jobs
 from jobs import QUIET, TINY_PPO, launch, on_ranks
 from oarlock.core.children import child_environment
-from oarlock.ranks.launch import launched
+from oarlock.core.launcher import launched
 
 
 def test_collectives_on_3_ranks():

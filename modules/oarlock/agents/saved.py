@@ -1,16 +1,21 @@
-"""A saved model as a policy for one raw environment."""
+"""A saved model, and the same as a policy for one raw environment."""
 
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
+
 from oarlock.agents.acting import Acting
 from oarlock.core import seeds
+from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Policy
 from oarlock.core.settings import build, describe
+from oarlock.core.types import Tree
 from oarlock.envs.actions import Actions
 from oarlock.envs.observations import Observations
 from oarlock.envs.spaces import space_from_json, space_to_json
-from oarlock.envs.task import Task
+from oarlock.envs.task import EnvSettings, Task, stored_settings
 from oarlock.stores import models
 from oarlock.stores.files import DamagedError
 
@@ -25,34 +30,56 @@ def model_card(policy: Policy, task: Task) -> dict[str, Any]:
     }
 
 
-class SavedPolicy:
-    def __init__(self, model: str | Path) -> None:
-        folder = models.find_model(model)
-        card = models.read_card(folder)
+class SavedModel:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.card = folder, models.read_card(folder)
         try:
-            self._policy: Policy = build(card["policy"], "policy")
-            self._observations = Observations(space_from_json(card["observation_space"]))
-            self._actions = Actions(space_from_json(card["action_space"]))
-        except (LookupError, TypeError, ValueError) as error:
+            self.policy: Policy = build(self.card["policy"], "policy")
+            self.observations = Observations(space_from_json(self.card["observation_space"]))
+            self.actions = Actions(space_from_json(self.card["action_space"]))
+        except (LookupError, TypeError, ValueError, AssertionError) as error:
             raise DamagedError(folder / models.CARD, repr(error)) from error
-        self._obs, weights = self._observations.zeros(1), models.read_weights(folder)
-        self._act = {greedy: Acting(self._policy, self._obs, greedy) for greedy in (False, True)}
+        except OarlockError as error:
+            raise OarlockError(f"{folder / models.CARD}: {error}") from error
+        self.weights = models.read_weights(folder)
+        carry, obs, first = self.policy.initial_carry(1), self.observations.zeros(1), np.ones(1, bool)
+
+        def act(weights: Tree) -> Tree:
+            return self.policy.act(weights, carry, obs, first, seeds.as_keys(seeds.key_data(0, "act", 0)), True)
+
+        try:
+            jax.eval_shape(act, self.weights)
+        except Exception as error:
+            reason = str(error).partition("\n")[0].partition(" (https")[0].rstrip(".")
+            raise DamagedError(folder, f"its weights do not match its {models.CARD} ({reason})") from error
+
+    def env_settings(self) -> EnvSettings:
+        try:
+            return stored_settings(self.card["env"])
+        except (LookupError, TypeError) as error:
+            raise DamagedError(self.folder / models.CARD, repr(error)) from error
+
+
+class SavedPolicy:
+    def __init__(self, model: SavedModel) -> None:
+        self._model, self._obs = model, model.observations.zeros(1)
+        self._act = {greedy: Acting(model.policy, self._obs, greedy) for greedy in (False, True)}
         for acting in self._act.values():
-            acting.use(weights)
-        self._write = self._observations.writer(self._obs)
+            acting.use(model.weights)
+        self._write = model.observations.writer(self._obs)
         self.reset(seed=0)
 
     def reset(self, seed: int | None = None) -> None:
         """Call at each episode's start. A seed restarts the stream that sampled actions are drawn from."""
-        self._carry, self._first = self._policy.initial_carry(1), True
+        self._carry, self._first = self._model.policy.initial_carry(1), True
         if seed is not None:
             self._seed, self._steps = seed, 0
 
     def act(self, observation: Any, info: dict[str, Any] | None = None, greedy: bool = True) -> Any:
         """The action for `env.step`, from an observation as the environment gave it."""
-        self._observations.check(observation)
+        self._model.observations.check(observation)
         self._write(0, observation)
         key = seeds.key_data(self._seed, "act", self._steps)
         action, self._carry, _ = self._act[greedy](self._carry, self._obs, self._first, key)
         self._first, self._steps = False, self._steps + 1
-        return self._actions.to_env(action)[0]
+        return self._model.actions.to_env(action)[0]

@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import EngFormatter
 
 from oarlock.analysis.runs import LoggedRun, grouped, require_column
@@ -22,9 +23,9 @@ log = logging.getLogger(__name__)
 _X_AXES = {"steps": ("timesteps", "environment steps"), "time": ("time/total", "wall time (s)")}
 _Y_NAMES = {"reward": "evaluation return", "train/reward_mean": "training return", "success_rate": "success rate"}
 _STYLE: Any = {
-    "axes.prop_cycle": matplotlib.cycler(linestyle=["-", "--", ":"])
+    "axes.prop_cycle": cycler(linestyle=["-", "--", ":"])
     # Okabe and Ito's colours, which people with any common colour blindness can tell apart.
-    * matplotlib.cycler(color=["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]),
+    * cycler(color=["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,

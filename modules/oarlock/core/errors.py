@@ -8,6 +8,10 @@ class OarlockError(Exception):
     """A failure whose message tells the whole story, so it is shown without a traceback."""
 
 
+class DivergedError(OarlockError):
+    """Training gave numbers that are not finite. All of a job's ranks raise this together."""
+
+
 def suggest(typed: str, choices: Iterable[str]) -> str:
     """A sentence that names the valid choice nearest to a mistyped one, and all of them if they are few."""
     by_lower = {choice.lower(): choice for choice in sorted(choices)}

@@ -10,7 +10,7 @@ import typing
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar
 
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 from oarlock.core.errors import OarlockError, suggest
 
@@ -30,7 +30,8 @@ def locate(name: str, key: str) -> Any:
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise OarlockError(f"{key}={name} cannot be imported: {error}.") from error
+        hint = " Work in its folder, or put that on PYTHONPATH." if isinstance(error, ModuleNotFoundError) else ""
+        raise OarlockError(f"{key}={name} cannot be imported: {error}.{hint}") from error
 
 
 def build(values: Mapping[str, Any], key: str, kind: type[T] | None = None) -> T:
@@ -41,7 +42,7 @@ def build(values: Mapping[str, Any], key: str, kind: type[T] | None = None) -> T
         raise OarlockError(f"{prefix}{TARGET} must name a dataclass, not {values.get(TARGET)}.")
     fields = _fields(target)
     for name in values.keys() - fields.keys() - {TARGET}:
-        raise OarlockError(f"Unknown key {prefix}{name}. {suggest(prefix + name, [prefix + f for f in fields])}")
+        raise OarlockError(f"Unknown key {prefix}{name}. {suggest(f'{prefix}{name}', [prefix + f for f in fields])}")
     hints = _hints(target)
     arguments = {name: _convert(values[name], hints[name], prefix + name) for name in fields if name in values}
     for name in fields.keys() - arguments.keys():
@@ -56,6 +57,8 @@ def describe(value: Any, named: bool = True) -> Any:
         kind, hints = type(value), _hints(type(value))
         target = {TARGET: f"{kind.__module__}.{kind.__qualname__}"} if named else {}
         parts = {name: getattr(value, name) for name in _fields(kind)}
+        # A default that JSON cannot hold, such as a network's activation function, needs no description.
+        parts = {name: x for name, x in parts.items() if not (callable(x) and x is _fields(kind)[name].default)}
         return target | {name: describe(part, type(part) is not hints[name]) for name, part in parts.items()}
     if isinstance(value, tuple | list):
         return [describe(item) for item in value]
@@ -97,7 +100,8 @@ def _convert(value: Any, hint: Any, key: str) -> Any:
             return value
         raise OarlockError(f"{key}={value} is not valid: {key} is a group of settings, each set as {key}.NAME=VALUE.")
     try:
-        return TypeAdapter(hint, config={"coerce_numbers_to_str": True}).validate_python(value)
+        config = ConfigDict(coerce_numbers_to_str=True, arbitrary_types_allowed=True)
+        return TypeAdapter(hint, config=config).validate_python(value)
     except ValidationError as error:
         reason = error.errors()[0]["msg"].replace("Input", "it").replace("valid tuple", "list, such as [a,b]")
         raise OarlockError(f"{key}={value} is not valid: {reason}.") from None

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from oarlock.entry.stopping import listening
 
@@ -31,8 +31,14 @@ def train(*overrides: str) -> Run:
             return run_job(world, messages, stop, overrides, ["oarlock", "train"])
 
 
-def load_policy(model: str | Path) -> "SavedPolicy":
-    """The policy in a model folder, a checkpoint, or a run folder (its final model). It needs no MPI."""
-    from oarlock.agents.saved import SavedPolicy
+def load_policy(
+    model: str | Path, pick: Literal["latest", "best"] | None = None, metric: str = "reward"
+) -> "SavedPolicy":
+    """The policy in a model folder, a checkpoint, a run folder (its final model) or a W&B artifact. It needs no MPI.
 
-    return SavedPolicy(model)
+    With `pick`, `model` is a run or a folder of runs, and `metric` says what is best.
+    """
+    from oarlock.agents.saved import SavedModel, SavedPolicy
+    from oarlock.entry.locating import locate_models
+
+    return SavedPolicy(SavedModel(locate_models([model], pick, metric)[0].folder))

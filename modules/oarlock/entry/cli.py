@@ -1,59 +1,81 @@
 """The oarlock command, and train.py."""
 
-import argparse
+import contextlib
+import io
 import sys
-from collections.abc import Sequence
+from argparse import Namespace
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from oarlock.core.errors import OarlockError
+from oarlock.core.launcher import launched
+from oarlock.entry.arguments import make_parser
 from oarlock.entry.stopping import listening
 
-_TRAIN_HELP = """\
-Train an agent. Start it under mpirun for more than one rank:
-
-  mpirun -n 8 oarlock train agent=ppo env=CartPole-v1 total_steps=1e5
-"""
+_ON_ALL_RANKS = ("eval", "doctor")  # under mpirun, rank 0 runs any other command alone
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(prog="oarlock")
-    commands = parser.add_subparsers(dest="command", required=True)
-    train = commands.add_parser(
-        "train", help="train an agent", description=_TRAIN_HELP, formatter_class=argparse.RawTextHelpFormatter
-    )
-    train.add_argument("settings", nargs="*", metavar="KEY=VALUE", help="changes to the config")
-    train.add_argument("--cfg", nargs="?", const="job", choices=["job"], help="print the config, and do not train")
-    commands.add_parser("doctor", help="check MPI, placement, devices and rendering; time an allreduce")
-    # What train leaves over is refused as a setting, which happens once however many ranks there are.
-    options, leftover = parser.parse_known_args(arguments)
-    try:
-        if options.command == "doctor":
+    sys.path.append(str(Path.cwd()))  # for the user's own modules, which come after all installed ones
+    # What train leaves over is refused as a setting.
+    parser = make_parser()
+    with contextlib.ExitStack() as stack:
+        if launched()[1] != 0:  # so that help and mistakes appear once
+            stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+            stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
+            stack.enter_context(_leaving_the_status_to_rank_0())
+        options, leftover = parser.parse_known_args(arguments)
+        if options.command != "train":
             parser.parse_args(arguments)
-            _doctor()
+    try:
+        if options.command == "train":
+            _train(options, leftover)
         else:
-            _train(options.settings + leftover, only_show=bool(options.cfg))
+            _other(options)
     except OarlockError as error:
         sys.exit(f"Error: {error}")
 
 
-def _train(words: list[str], only_show: bool) -> None:
+@contextlib.contextmanager
+def _leaving_the_status_to_rank_0() -> Iterator[None]:
+    """A failure here would have the launcher end rank 0 before it has explained."""
+    try:
+        yield
+    except SystemExit:
+        sys.exit(0)
+
+
+def _train(options: Namespace, leftover: list[str]) -> None:
     program = ["python", sys.argv[0]] if Path(sys.argv[0]).suffix == ".py" else ["oarlock", "train"]
+    swallowed = [] if options.cfg in (None, "job") else [options.cfg]  # --cfg may stand before a setting
+    words = [
+        *swallowed,
+        *options.settings,
+        *leftover,
+        *([f"config_dir={options.config_dir}"] if options.config_dir else []),
+    ]
     with listening(until_exit=True) as stop:
         from oarlock.entry.failures import whole_job
 
         with whole_job(report=True) as (world, messages):
             from oarlock.entry.job import run_job, show_config
+            from oarlock.entry.sweep import Sweep
+            from oarlock.entry.sweep_plan import resumes_a_sweep
 
-            if only_show:
+            if options.cfg:
                 show_config(world, words)
+            elif options.multirun or world.gather(resumes_a_sweep(words))[0]:
+                Sweep(world, messages, stop, words, program).run()
             else:
                 run_job(world, messages, stop, words, program)
 
 
-def _doctor() -> None:
+def _other(options: Namespace) -> None:
     from oarlock.entry.failures import whole_job
 
     with whole_job(report=True) as (world, _):
-        from oarlock.entry.doctor import examine
+        from oarlock.entry import commands
 
-        examine(world)
+        if world.rank == 0 or options.command in _ON_ALL_RANKS:
+            getattr(commands, f"run_{options.command}")(world, options)
+        world.gather(None)

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 def examine(world: World) -> None:
     placement = locate_ranks(world)
     limit_threads(placement.cores)
-    device = claim_device("auto", world, placement.neighbours.index(world.rank))
+    device = claim_device("auto", world, placement.local_rank)
     reports = world.gather({"cores": placement.cores, "memory": free_memory(), "versions": versions()})
     log.info(f"versions   {', '.join(f'{name} {version}' for name, version in versions().items())}")
     if odd := [rank for rank, report in enumerate(reports) if report["versions"] != reports[0]["versions"]]:

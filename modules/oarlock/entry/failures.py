@@ -28,9 +28,10 @@ def whole_job(report: bool) -> Iterator[tuple[World, Messages]]:
             elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 text = f"The disk is full: {error}. Earlier checkpoints are whole: make room, then use resume=true."
             elif isinstance(error, KeyboardInterrupt):
-                text = "Interrupted again, before the run could be saved."
+                text = "Interrupted."
             else:
-                text = f"Rank {world.rank} on {socket.gethostname()} failed.\n{traceback.format_exc().rstrip()}"
+                place = f"Rank {world.team[world.rank]} on {socket.gethostname()}"
+                text = f"{place} failed.\n{traceback.format_exc().rstrip()}"
             if not isinstance(world, Solo):
                 world.fail(text)
             log.log(logging.ERROR if report else logging.DEBUG, text)

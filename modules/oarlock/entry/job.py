@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 from oarlock.core.errors import OarlockError
+from oarlock.core.launcher import launched
 from oarlock.core.settings import build
 from oarlock.entry.api import Run
 from oarlock.entry.config import load_config
@@ -18,7 +19,7 @@ from oarlock.entry.stopping import StopRequest
 from oarlock.logs.messages import Messages
 from oarlock.ranks.devices import claim_device
 from oarlock.ranks.launch import World
-from oarlock.ranks.placement import limit_threads, locate_ranks
+from oarlock.ranks.placement import Placement, limit_threads, locate_ranks
 from oarlock.ranks.watchdog import Watchdog
 from oarlock.stores.run_folder import check_usable, default_run_dir
 
@@ -29,16 +30,24 @@ def show_config(world: World, words: Sequence[str]) -> None:
         print(yaml.safe_dump(config, sort_keys=False), end="")
 
 
-def run_job(world: World, messages: Messages, stop: StopRequest, words: Sequence[str], program: list[str]) -> Run:
-    placement = locate_ranks(world)
+def run_job(
+    world: World,
+    messages: Messages,
+    stop: StopRequest,
+    words: Sequence[str],
+    program: list[str],
+    placement: Placement | None = None,
+) -> Run:
+    """A sweep gives the placement, since it knows of the ranks that run other jobs."""
+    placement = placement or locate_ranks(world)
     settings = _checked_settings(world, words)
     stop.max_seconds = 60 * (settings.max_minutes or math.inf)
     limit_threads(settings.threads or placement.cores)
 
-    with contextlib.closing(Watchdog(world.rank, world.size, settings.hang_timeout)) as watchdog:
+    with contextlib.closing(Watchdog(world.team[world.rank], launched()[0], settings.hang_timeout)) as watchdog:
         world.on_pulse, world.longest_wait = watchdog.beat, watchdog.long_timeout + watchdog.timeout
         with watchdog.patience():
-            device = claim_device(settings.device, world, placement.neighbours.index(world.rank))
+            device = claim_device(settings.device, world, placement.local_rank)
             # These import JAX, so the mistakes above are reported sooner.
             from oarlock.entry.outputs import Job
             from oarlock.entry.wiring import Training
@@ -47,11 +56,10 @@ def run_job(world: World, messages: Messages, stop: StopRequest, words: Sequence
         return training.run(stop)
 
 
-def _checked_settings(world: World, words: Sequence[str]) -> Settings:
-    settings = build(load_config(words, world.size), "", Settings)
-    if settings.env.count < world.size:
+def check_settings(settings: Settings, ranks: int) -> None:
+    if settings.env.count < ranks:
         raise OarlockError(
-            f"There are {world.size} ranks but only {settings.env.count} environments. Set env.count={world.size} or "
+            f"There are {ranks} ranks but only {settings.env.count} environments. Set env.count={ranks} or "
             "more, or scale_with_ranks=true to read counts and batch sizes as per rank."
         )
     if settings.resume and not settings.run_dir:
@@ -60,6 +68,15 @@ def _checked_settings(world: World, words: Sequence[str]) -> Settings:
         raise OarlockError("init_parts needs init_from, the model to take them from.")
     if "wandb" in settings.log.formats and not importlib.util.find_spec("wandb"):
         raise OarlockError("log.formats has wandb, which needs an extra: pip install '.[wandb]'.")
+
+
+def _checked_settings(world: World, words: Sequence[str]) -> Settings:
+    settings = build(load_config(words, world.size), "", Settings)
+    check_settings(settings, world.size)
+    if settings.ranks_per_job not in (None, world.size):
+        if not settings.resume:
+            raise OarlockError("ranks_per_job shares the ranks out among a sweep's jobs, so it needs -m.")
+        settings = dataclasses.replace(settings, ranks_per_job=None)
     run_dir = settings.run_dir or default_run_dir(settings.env.id, settings.agent["name"])
     run_dir = world.gather(str(Path(run_dir).expanduser().absolute()))[0]
     if world.rank == 0:

@@ -20,11 +20,12 @@ from oarlock.entry.provenance import git, provenance
 from oarlock.entry.settings import Settings
 from oarlock.logs import console, tables
 from oarlock.logs.messages import Messages
+from oarlock.logs.video import videos_in
 from oarlock.logs.wandb import WandB
 from oarlock.ranks.launch import World
 from oarlock.ranks.placement import Placement
 from oarlock.ranks.watchdog import Watchdog
-from oarlock.stores import run_folder
+from oarlock.stores import results, run_folder
 from oarlock.stores.files import replacing
 
 log = logging.getLogger(__name__)
@@ -43,10 +44,6 @@ class Job:
     words: list[str]
 
 
-def short(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
-
-
 def begin_folder(folder: run_folder.RunFolder, job: Job, config: dict[str, Any], timesteps: int) -> None:
     facts = provenance(shlex.join([*job.program, *job.words]), job.placement.hosts, job.world.library)
     facts |= {"device": job.device, "from_step": timesteps}
@@ -61,10 +58,11 @@ def begin_folder(folder: run_folder.RunFolder, job: Job, config: dict[str, Any],
     job.messages.write_to(folder.path / run_folder.LOG)
 
     # What a killed job made after its last checkpoint will be made again.
-    for video in folder.path.glob("videos/*.mp4"):
-        step = video.stem.removeprefix("step_")
-        if video.name.startswith(".partial") or (step.isdigit() and int(step) > timesteps):
-            video.unlink()
+    later = [path for step, path in videos_in(folder.path / "videos").items() if step > timesteps]
+    for video in (*later, *folder.path.glob("videos/.partial*")):
+        video.unlink()
+    if (folder.path / results.NAME).exists():
+        results.Results(folder.path / results.NAME).forget_training_after(timesteps)
     if timesteps == 0:
         shutil.rmtree(folder.path / "models", ignore_errors=True)
 
@@ -78,7 +76,7 @@ def banner(settings: Settings, job: Job, agent: Agent) -> Iterator[str]:
     yield f"  steps    {settings.total_steps:,}, in turns of {turn:,} from {settings.env.count} environments"
     yield f"  weights  {', '.join(f'{name} {size:,}' for name, size in sizes.items() if size)}"
     yield f"  tuned    {'none' if settings.tuned == 'none' else f'conf/tuned/{settings.tuned}.yaml'}"
-    yield f"  folder   {short(Path(str(settings.run_dir)))}"
+    yield f"  folder   {run_folder.short(Path(str(settings.run_dir)))}"
     if spare := -settings.total_steps % turn:
         yield f"total_steps is rounded up to {settings.total_steps + spare:,}, a whole number of turns."
 

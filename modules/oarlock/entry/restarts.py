@@ -1,6 +1,8 @@
 """What may differ between a run and the checkpoint or model that it starts from."""
 
+import contextlib
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -10,6 +12,7 @@ from oarlock.core.errors import OarlockError, suggest
 from oarlock.core.protocols import Agent
 from oarlock.core.settings import leaves
 from oarlock.core.types import Tree
+from oarlock.entry.locating import locate_models
 from oarlock.stores import models
 
 _ALWAYS_FIXED = (
@@ -51,9 +54,10 @@ def shape_difference(ours: Tree, theirs: Tree) -> str | None:
     return None
 
 
-def start_from(agent: Agent, model: str, parts: Sequence[str] | None) -> None:
-    """The normalizer and the encoder come with any part, because its weights mean nothing without them."""
-    ours, saved = agent.weights(), models.read_weights(models.find_model(model))
+def start_from(agent: Agent, model: str, parts: Sequence[str] | None) -> dict[str, Any]:
+    """Gives the new run's lineage. The normalizer and the encoder come with any part, which is useless without them."""
+    (parent,) = locate_models([model])
+    ours, saved, card = agent.weights(), models.read_weights(parent.folder), models.read_card(parent.folder)
     for part in parts or ():
         if part not in ours:
             raise OarlockError(f"init_parts names {part}, which this agent lacks. {suggest(part, ours)}")
@@ -65,3 +69,13 @@ def start_from(agent: Agent, model: str, parts: Sequence[str] | None) -> None:
             "agent.normalize_observations, or take fewer parts with init_parts."
         )
     agent.load_weights(taken)
+    return {"parent": parent.identity, "generation": card["generation"] + 1}
+
+
+def lineage(checkpoints: Sequence[Path]) -> dict[str, Any]:
+    """That of a resumed run, from the newest checkpoint that can tell, or else that of a fresh one."""
+    for checkpoint in checkpoints:
+        with contextlib.suppress(OarlockError):
+            card = models.read_card(checkpoint)
+            return {"parent": card["parent"], "generation": card["generation"]}
+    return {"parent": None, "generation": 0}

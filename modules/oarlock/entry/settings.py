@@ -15,6 +15,7 @@ class LogSettings:
     every: Whole
     formats: tuple[Literal["stdout", "csv", "tensorboard", "json", "wandb"], ...]
     wandb_finish_seconds: Annotated[Positive, Field(le=500)]
+    sinks: tuple[dict[str, Any], ...]
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class EvalSettings:
     every: Whole
     episodes: Annotated[Whole, Field(le=1_000_000)]
     max_steps: Count
+    suite: str | None
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,9 @@ class Settings:
     threads: Annotated[Count, Field(le=1024)] | None
     checksum_every: Whole
     profile: bool
+    config_dir: str | None
+    ranks_per_job: Count | None
+    hooks: tuple[dict[str, Any], ...]
     tuned: str
     agent: dict[str, Any]  # checked by the dataclass that it names, once JAX may be imported
     env: EnvSettings

@@ -7,34 +7,38 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from oarlock.agents.context import Algorithm, Context
+from oarlock.agents.context import Context
 from oarlock.agents.saved import model_card
 from oarlock.agents.worker import Worker
 from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
 from oarlock.core.protocols import Agent, Hook
-from oarlock.core.settings import build, describe
+from oarlock.core.settings import describe
 from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
-from oarlock.entry import outputs, restarts
+from oarlock.entry import outputs, plugins, restarts
 from oarlock.entry.api import Run
 from oarlock.entry.config import saved_config
 from oarlock.entry.settings import Settings
+from oarlock.entry.suite_files import find_suite, read_suite
 from oarlock.envs.backends import open_environments
 from oarlock.envs.task import Task
 from oarlock.logs import console
 from oarlock.logs.wandb import WandB
 from oarlock.ranks.placement import free_memory
+from oarlock.stores import results
 from oarlock.stores.checkpoints import Checkpoints, saved_in
-from oarlock.stores.run_folder import RunFolder, Status, check_usable
+from oarlock.stores.run_folder import RunFolder, Status, check_usable, short
 from oarlock.training import loop
 from oarlock.training.checkpointing import Checkpointing
 from oarlock.training.evaluation import Evaluator
 from oarlock.training.guards import ReplicaCheck
-from oarlock.training.hooks import Evaluation, Forwarding, Models, Videos
+from oarlock.training.hooks import Evaluation, Forwarding, Models, SuiteEvaluation, Videos
 from oarlock.training.journal import Journal
 from oarlock.training.monitor import Monitor
+from oarlock.training.plugins import RunView
 from oarlock.training.profiling import Profiling
+from oarlock.training.suites import EPISODES, SuiteEvaluator
 
 log = logging.getLogger(__name__)
 
@@ -48,9 +52,15 @@ class Training:
         self.stopwatch = Stopwatch()
         self.wandb: WandB | None = None
 
-        algorithm: Algorithm = build({k: v for k, v in settings.agent.items() if k != "name"}, "agent")
-        if not isinstance(algorithm, Algorithm):
-            raise OarlockError("agent._target_ must name a dataclass with a learner method.")
+        algorithm = plugins.build_algorithm(settings.agent)
+        self._own_sinks = plugins.factories(settings.log.sinks, "log.sinks", "the run's folder", ["write", "close"])
+        self._own_hooks = plugins.factories(settings.hooks, "hooks", "a RunView", ["due", "__call__"])
+        suite = None
+        if settings.eval.suite:
+            file = find_suite(settings.eval.suite, settings.config_dir)
+            suite = read_suite(file, settings.env, settings.eval.episodes or EPISODES)
+            if Path(settings.eval.suite).expanduser().is_file():  # so that the run resumes from any directory
+                settings = dataclasses.replace(settings, eval=dataclasses.replace(settings.eval, suite=str(file)))
         self.config = describe(settings, named=False) | {
             "agent": {"name": settings.agent["name"]} | describe(algorithm)
         }
@@ -61,15 +71,18 @@ class Training:
         task, slots = Task(settings.env), Slots(settings.env.count, world.rank, world.size)
         node_slots = sum(len(Slots(settings.env.count, rank, world.size)) for rank in job.placement.neighbours)
         self.agent: Agent = algorithm.learner(Context(world, slots, task, settings.seed, node_slots, free_memory()))
+        lineage = restarts.lineage(saved_in(self.dir / "checkpoints") if resuming else [])
         if settings.init_from and not resuming:
-            restarts.start_from(self.agent, settings.init_from, settings.init_parts)
+            lineage = restarts.start_from(self.agent, settings.init_from, settings.init_parts)
         fields, cores = self.agent.info_fields, job.placement.cores
         self.envs = open_environments(task, slots, settings.seed, fields, cores, world.pulse)
         self.worker = Worker(self.envs, self.agent.policy, slots, settings.seed, self.stopwatch)
         self.evaluator = Evaluator(task, self.agent.policy, world, settings.seed, settings.eval.max_steps)
+        limits = settings.seed, settings.eval.max_steps
+        self.suite = suite and SuiteEvaluator(suite, self.agent.policy, task, world, *limits, greedy=True)
         monitor = Monitor(self.agent, world, job.placement.hosts, on_gpu=job.device != "cpu")
         self.journal = Journal(self.agent, world, self.stopwatch, monitor, settings.log.every)
-        card = {"agent": settings.agent["name"], "seed": settings.seed} | model_card(self.agent.policy, task)
+        card = {"agent": settings.agent["name"], "seed": settings.seed} | lineage | model_card(self.agent.policy, task)
         self.models = Models(self.agent, self.journal, self.dir / "models", card)
         self.checkpointing = Checkpointing(
             Checkpoints(self.dir / "checkpoints", world, slots),
@@ -92,8 +105,9 @@ class Training:
                 folder = stack.enter_context(closing(RunFolder(self.dir))) if world.rank == 0 else None
                 if folder:
                     check_usable(self.dir, self.settings.resume)  # again, now that no other job can come between
+                own_hooks = self._users_hooks(stack)
                 progress = self._starting_point(folder)
-                hooks = self._hooks(folder, progress, stack)
+                hooks = [*own_hooks, *self._hooks(folder, progress, stack)]
                 watchdog.watch_folder(self.dir, owner=world.rank == 0)
 
             self.journal.start(progress)
@@ -113,6 +127,16 @@ class Training:
         log.info(self._last_words(progress))
         world.gather(None)  # the others sleep here, where MPI's own ending would have them spin
         return Run(self.dir, status, self.journal.last_row)
+
+    def _users_hooks(self, stack: ExitStack) -> list[Hook]:
+        self.job.world.gather(None)  # the folder exists
+        hooks = [make(RunView(self.dir, self.agent, self.job.world, self.journal)) for make in self._own_hooks]
+        for number, hook in enumerate(hooks):
+            if hasattr(hook, "close"):
+                stack.callback(hook.close)
+            if hasattr(hook, "state"):
+                self.checkpointing.parts[f"hook {number} {type(hook).__name__}"] = hook
+        return hooks
 
     def _starting_point(self, folder: RunFolder | None) -> Progress:
         """A collective, which restores every part if there is a checkpoint to go on from."""
@@ -147,29 +171,37 @@ class Training:
             Evaluation(
                 self.evaluator, self.agent, self.journal, self.stopwatch, settings.eval.every, settings.eval.episodes
             ),
-            self.journal,
         ]
+        if self.suite:
+            database = results.Results(self.dir / results.NAME) if folder else None
+            tools = self.agent, self.journal, self.stopwatch
+            hooks.append(SuiteEvaluation(self.suite, *tools, settings.eval.every, self.dir, database))
+        hooks.append(self.journal)
         if folder:
             outputs.begin_folder(folder, self.job, self.config, progress.timesteps)
             log.info("\n".join(outputs.banner(settings, self.job, self.agent)))
-            sinks = outputs.local_sinks(self.dir, settings, progress.timesteps)
+            sinks = (
+                *outputs.local_sinks(self.dir, settings, progress.timesteps),
+                *(f(self.dir) for f in self._own_sinks),
+            )
             self.journal.sinks = [stack.enter_context(closing(sink)) for sink in sinks]
             hooks.append(self.models)
             if video.enabled and settings.eval.episodes:
-                tools = self.evaluator, self.agent, self.stopwatch, self.job.watchdog.patience
-                hooks.append(Videos(*tools, self.dir / "videos", video.every, video.episodes))
+                crew = self.evaluator, self.agent, self.stopwatch, self.job.watchdog.patience
+                hooks.append(Videos(*crew, self.dir / "videos", video.every, video.episodes))
             if "wandb" in settings.log.formats:
                 self.wandb = outputs.open_wandb(self.dir, settings, self.config, progress, stack)
                 hooks.append(Forwarding(self.journal, self.wandb))
             if settings.profile:
                 hooks.append(stack.enter_context(closing(Profiling(self.agent, self.dir / "tensorboard"))))
-            if "stdout" in settings.log.formats and (width := console.terminal_width()):
+            shown = "stdout" in settings.log.formats and not self.job.messages.console.job
+            if shown and (width := console.terminal_width()):
                 hooks.append(stack.enter_context(closing(console.ProgressBar(progress, width))))
         return [*hooks, self.checkpointing]
 
     def _last_words(self, progress: Progress) -> str:
         if progress.done:
-            return f"Finished. The results are in {outputs.short(self.dir)}"
+            return f"Finished. The results are in {short(self.dir)}"
         launcher = ["mpirun", "-n", str(self.job.world.size)] if self.job.world.size > 1 else []
-        command = shlex.join([*launcher, *self.job.program, f"run_dir={outputs.short(self.dir)}", "resume=true"])
+        command = shlex.join([*launcher, *self.job.program, f"run_dir={short(self.dir)}", "resume=true"])
         return f"Stopped and saved at step {progress.timesteps:,}. To go on:\n{command}"

@@ -33,10 +33,10 @@ class Functional:
 
     def __init__(self, settings: EnvSettings) -> None:
         make = locate(settings.id, "env") if ":" in settings.id else _from_gymnax(settings.id)
+        if ":" in settings.id and not (isinstance(make, type) and hasattr(make, "reset_env")):
+            raise OarlockError(f"env={settings.id} is not a class with gymnax's reset_env and step_env.")
         kwargs = {_LIMIT if name == "max_episode_steps" else name: value for name, value in settings.kwargs.items()}
         default = make()
-        if not all(hasattr(default, name) for name in ("default_params", "reset_env", "step_env")):
-            raise OarlockError(f"env={settings.id} lacks gymnax's default_params, reset_env and step_env.")
         changes = {name: kwargs.pop(name) for name in list(kwargs) if hasattr(default.default_params, name)}
         self._env = make(**kwargs) if kwargs else default
         self._params = dataclasses.replace(self._env.default_params, **changes)

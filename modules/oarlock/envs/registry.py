@@ -47,7 +47,9 @@ def _registered(env_id: str) -> EnvSpec:
         try:
             importlib.import_module(module)
         except ImportError as error:
-            raise OarlockError(f"env={env_id}: {error}. Install it, or put its folder on PYTHONPATH.") from error
+            raise OarlockError(
+                f"env={env_id}: {error}. Install it, work in its folder, or put that on PYTHONPATH."
+            ) from error
     for pattern, package, extra in _REGISTRARS:
         if name not in gymnasium.registry and re.match(pattern, name):
             try:

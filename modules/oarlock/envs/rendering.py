@@ -7,6 +7,7 @@ import sys
 
 import gymnasium
 
+from oarlock.core.errors import OarlockError
 from oarlock.envs.task import Task
 
 _DRAW = "import mujoco; mujoco.Renderer(mujoco.MjModel.from_xml_string('<mujoco/>'), 8, 8).close()"
@@ -17,7 +18,7 @@ def make_rendering(task: Task) -> gymnasium.Env:
     if task.functional and not task.render_modes and not settings.kwargs and settings.id in gymnasium.registry:
         task = Task(dataclasses.replace(settings, backend="sync"))  # the original of one of gymnax's ports
     if "rgb_array" not in task.render_modes:
-        raise RuntimeError(f"{task.settings.id} has no rgb_array render mode")
+        raise OarlockError(f"{task.settings.id} has no rgb_array render mode.")
     # Left alone, pygame would look for a screen and a sound card, and take over SIGTERM.
     for name, value in (("SDL_VIDEODRIVER", "dummy"), ("SDL_AUDIODRIVER", "dummy"), ("SDL_NO_SIGNAL_HANDLERS", "1")):
         os.environ.setdefault(name, value)
@@ -42,4 +43,4 @@ def _working_opengl() -> str:
         )
         if trial.returncode == 0:
             return backend
-    raise RuntimeError("MuJoCo found no OpenGL. Install OSMesa (apt install libosmesa6), or EGL for a GPU (libegl1)")
+    raise OarlockError("MuJoCo found no OpenGL. Install OSMesa (apt install libosmesa6), or EGL for a GPU (libegl1)")

@@ -9,7 +9,7 @@ import gymnasium
 from pydantic import Field
 
 from oarlock.core.errors import OarlockError
-from oarlock.core.settings import TARGET, Count, locate
+from oarlock.core.settings import TARGET, Count, build, locate
 from oarlock.envs import registry
 from oarlock.envs.actions import Actions
 from oarlock.envs.observations import Observations
@@ -17,12 +17,14 @@ from oarlock.envs.observations import Observations
 if TYPE_CHECKING:
     from oarlock.envs.functional import Functional
 
+Backend = Literal["sync", "process", "envpool", "jax"]
+
 
 @dataclass(frozen=True)
 class EnvSettings:
     id: str
     count: Annotated[Count, Field(le=65_536)]
-    backend: Literal["sync", "process", "envpool", "jax"]
+    backend: Backend
     kwargs: dict[str, Any]
     wrappers: list[dict[str, Any]]
     # The defaults are for model files that lack these keys.
@@ -32,6 +34,18 @@ class EnvSettings:
     def __post_init__(self) -> None:
         if self.wrappers and self.backend in ("envpool", "jax"):
             raise OarlockError(f"env.backend={self.backend} cannot apply env.wrappers. Use sync or process.")
+
+
+def stored_settings(values: dict[str, Any]) -> EnvSettings:
+    """From a model or a replay, which may be a stranger's, and so cannot name just any function as a wrapper."""
+    settings = build(values | {TARGET: f"{__name__}.EnvSettings"}, "env", EnvSettings)
+    for wrapper in settings.wrappers:
+        kind = locate(wrapper[TARGET], f"env.wrappers.{TARGET}")
+        if not (isinstance(kind, type) and issubclass(kind, gymnasium.Wrapper)):
+            raise OarlockError(
+                f"A saved file can name only subclasses of gymnasium.Wrapper, and not {wrapper[TARGET]}."
+            )
+    return settings
 
 
 class Task:

@@ -14,30 +14,60 @@ _logger = logging.getLogger("oarlock")
 class _Console(logging.Handler):
     """Looks the stream up each time, because a progress bar stands in for it while it is shown."""
 
+    job: str | None = None  # its name, if others share the console
+
     def emit(self, record: logging.LogRecord) -> None:
         label = {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}.get(record.levelno, "")
-        if record.levelno >= logging.INFO:
-            print(label + record.getMessage(), file=sys.stderr if label else sys.stdout, flush=True)
+        if self.job and record.levelno == logging.WARNING:
+            label += f"Job {self.job}: "
+        if label or (record.levelno == logging.INFO and (not self.job or hasattr(record, "headline"))):
+            stream = sys.stderr if label else sys.stdout
+            stream.write(f"{label}{record.getMessage()}\n")
+            stream.flush()
 
 
 class Messages:
     """Holds messages back until the run folder exists. Debug messages go to the file alone."""
 
     def __init__(self) -> None:
-        self._buffer = logging.handlers.MemoryHandler(capacity=1)
+        self.console, self.buffer = _Console(), logging.handlers.MemoryHandler(capacity=1)
 
     def write_to(self, path: Path) -> None:
         file = logging.FileHandler(path, encoding="utf-8")
         file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-        self._buffer.setTarget(file)
-        self._buffer.flush()
+        self.buffer.setTarget(file)
+        self.buffer.flush()
+
+    @contextmanager
+    def of_job(self, rank: int, shared_as: str | None) -> Iterator[None]:
+        """For one job of a sweep. Jobs that share the console show only their headlines and warnings there.
+
+        A failure leaves everything as it is, so that its report reaches the job's log.
+        """
+        level = _logger.level
+        _speak_as(rank)
+        self.console.job = shared_as
+        self.buffer.buffer.clear()
+        yield
+        self.close_file()
+        self.console.job = None
+        _logger.setLevel(level)
+
+    def close_file(self) -> None:
+        if self.buffer.target:
+            self.buffer.target.close()
+            self.buffer.setTarget(None)
+
+
+def _speak_as(rank: int) -> None:
+    _logger.setLevel(logging.DEBUG if rank == 0 else logging.ERROR)
 
 
 @contextmanager
 def messages(rank: int) -> Iterator[Messages]:
     held = Messages()
-    handlers = (_Console(), held._buffer)
-    _logger.setLevel(logging.DEBUG if rank == 0 else logging.ERROR)
+    handlers = (held.console, held.buffer)
+    _speak_as(rank)
     _logger.propagate = False
     for handler in handlers:
         _logger.addHandler(handler)
@@ -50,5 +80,4 @@ def messages(rank: int) -> Iterator[Messages]:
         _logger.propagate = True
         for handler in handlers:
             _logger.removeHandler(handler)
-        if held._buffer.target:
-            held._buffer.target.close()
+        held.close_file()

@@ -23,6 +23,7 @@ class WandB:
         with (self._home / "client.log").open("a") as output:
             self._client = python_child(
                 "oarlock.logs.wandb_client",
+                "log",
                 str(run_dir),
                 str(finish_seconds),
                 env=folders | {"WANDB_ERROR_REPORTING": "false"},

@@ -1,4 +1,4 @@
-"""The process that talks to W&B. It takes JSON lines on standard input, and ends soon after they do."""
+"""The process that talks to W&B: it fetches a model, or logs the JSON lines on its input until they end."""
 
 import contextlib
 import fcntl
@@ -14,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from oarlock.logs.video import videos_in
 from oarlock.stores.files import read_json, write_json
 
 FORMAT = 1
@@ -71,7 +72,7 @@ def _publish(run_dir: Path, messages: queue.SimpleQueue) -> None:
     for message in iter(messages.get, None):
         status, row = message.get("status", status), message.get("row")
         if row and row["timesteps"] > sent:
-            videos = {int(path.stem.removeprefix("step_")): path for path in run_dir.glob("videos/step_*.mp4")}
+            videos = videos_in(run_dir / "videos")
             if new := [step for step in videos if sent < step <= row["timesteps"]]:
                 row["video"] = wandb.Video(str(videos[max(new)]), format="mp4")
             run.log(row)
@@ -87,5 +88,17 @@ def _publish(run_dir: Path, messages: queue.SimpleQueue) -> None:
         write_json(ledger_file, ledger | {"timesteps": sent, "complete": [*ledger["complete"], folder.name]})
 
 
+def download(artifact: str, folder: str) -> None:
+    import wandb
+
+    try:
+        wandb.Api().artifact(artifact).download(folder)
+    except Exception as error:
+        sys.exit(" ".join(str(error).split()))
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), float(sys.argv[2]))
+    if sys.argv[1] == "download":
+        download(*sys.argv[2:])
+    else:
+        main(Path(sys.argv[2]), float(sys.argv[3]))

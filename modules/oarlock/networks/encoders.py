@@ -37,7 +37,7 @@ class Encoder(nn.Module):
                 x = nn.relu(nn.Conv(channels, (size, size), stride, "VALID", kernel_init=_INIT)(x))
         elif kind == "impala":  # Espeholt et al. 2018
             for channels in (16, 32, 32):
-                x = nn.max_pool(nn.Conv(channels, (3, 3))(x), (3, 3), (2, 2), "SAME")
+                x = max_pool(nn.Conv(channels, (3, 3))(x))
                 for _ in range(2):
                     x = x + nn.Conv(channels, (3, 3))(nn.relu(nn.Conv(channels, (3, 3))(nn.relu(x))))
             x = nn.relu(x)
@@ -46,6 +46,16 @@ class Encoder(nn.Module):
         x = x.reshape(x.shape[0], -1)
         width = {"nature": 512, "impala": 256, "small": 128}.get(kind)
         return nn.relu(nn.Dense(width, kernel_init=_INIT)(x)) if width else x
+
+
+def max_pool(x: Array) -> Array:
+    """Over 3 x 3 windows at stride 2, padded to keep half the size. Slices convert to ONNX, where nn.max_pool fails."""
+    for axis in (1, 2):
+        padding = [(x.shape[axis] % 2, 1) if other == axis else (0, 0) for other in range(4)]
+        x = jnp.pad(x, padding, constant_values=jnp.finfo(x.dtype).min)
+        a, b, c = (jax.lax.slice_in_dim(x, start, x.shape[axis] - 2 + start, 2, axis) for start in range(3))
+        x = jnp.maximum(jnp.maximum(a, b), c)
+    return x
 
 
 def _resolve(kind: str, image: Array) -> str:

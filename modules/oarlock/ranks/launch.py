@@ -5,27 +5,13 @@ import sys
 from typing import TYPE_CHECKING, TypeAlias
 
 from oarlock.core.errors import OarlockError
+from oarlock.core.launcher import launched
 from oarlock.ranks.solo import Solo
 
 if TYPE_CHECKING:
     from oarlock.ranks.mpi import MpiCommunicator
 
 World: TypeAlias = "Solo | MpiCommunicator"
-
-# The job's size and this process's rank, as Open MPI, MPICH and its relatives, and srun announce them.
-_LAUNCHERS = (
-    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
-    ("PMI_SIZE", "PMI_RANK"),
-    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
-)
-
-
-def launched() -> tuple[int, int]:
-    """The size and rank that the launcher announced. A batch script or an interactive shell is one process."""
-    for size, rank in _LAUNCHERS:
-        if size in os.environ and not (size.startswith("SLURM") and "SLURM_PTY_PORT" in os.environ):
-            return int(os.environ[size]), int(os.environ.get(rank, 0))
-    return 1, 0
 
 
 def join() -> World:

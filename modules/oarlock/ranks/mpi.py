@@ -6,7 +6,8 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import numpy as np
@@ -24,8 +25,10 @@ _FAILED, _STILL_WORKING = 1, 2  # message tags
 
 class MpiCommunicator:
     def __init__(self) -> None:
-        self._comm = MPI.COMM_WORLD
+        self._comm: Any = MPI.COMM_WORLD
+        self._everyone = MPI.COMM_WORLD  # failures travel here, whatever the teams
         self.rank, self.size = self._comm.rank, self._comm.size
+        self.team = range(self.size)  # this communicator's ranks, as the launcher numbers them
         self.library = " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split(",")[0].split())
         self.seconds = 0.0
         self.longest_wait = math.inf
@@ -33,6 +36,17 @@ class MpiCommunicator:
         self.on_abort: Callable[[], None] = lambda: None
         self._next_listen = 0.0
         self._last_contact = time.monotonic()
+
+    @contextmanager
+    def in_teams(self, size: int) -> Iterator[None]:
+        """A collective. Within the block, this is the communicator of `size` consecutive ranks."""
+        whole = self._comm, self.rank, self.size, self.team
+        first = self.rank - self.rank % size
+        self._comm = self._comm.Split(first, self.rank)
+        self.rank, self.size, self.team = self._comm.rank, size, range(first, first + size)
+        yield
+        self._comm.Free()
+        self._comm, self.rank, self.size, self.team = whole
 
     def sum(self, flat: Array) -> Array:
         import jax
@@ -78,9 +92,9 @@ class MpiCommunicator:
         self._next_listen = now + _LISTEN_SECONDS
         self.on_pulse(working)
         status = MPI.Status()
-        if self.rank == 0 and self._comm.Iprobe(tag=_FAILED, status=status):
+        if self._everyone.rank == 0 and self._everyone.Iprobe(tag=_FAILED, status=status):
             report = bytearray(status.Get_count())
-            self._comm.Recv(report, status.source, _FAILED)
+            self._everyone.Recv(report, status.source, _FAILED)
             self._abort(report.decode())
         if working and now > self._last_contact + self.longest_wait / 4:
             self._last_contact = now
@@ -89,9 +103,9 @@ class MpiCommunicator:
 
     def fail(self, report: str) -> NoReturn:
         """End the job. Reports go through rank 0, which shows the first, so an error on all ranks appears once."""
-        if self.rank != 0:
-            request = self._comm.Isend(report.encode(errors="replace"), 0, _FAILED)
-            deadline = time.monotonic() + _REPORT_SECONDS + math.log2(self.rank) * 2
+        if self._everyone.rank != 0:
+            request = self._everyone.Isend(report.encode(errors="replace"), 0, _FAILED)
+            deadline = time.monotonic() + _REPORT_SECONDS + math.log2(self._everyone.rank) * 2
             while time.monotonic() < deadline:
                 request.Test()
                 self.on_pulse(False)
@@ -106,7 +120,7 @@ class MpiCommunicator:
             time.sleep(0.2)  # the launcher drops output that it has not yet forwarded
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI's own notice would add nothing
         finally:
-            self._comm.Abort(1)
+            self._everyone.Abort(1)
             os._exit(1)
 
     def _wait(self, request: MPI.Request) -> None:

@@ -16,6 +16,12 @@ class Placement:
     hosts: list[str]  # by rank
     neighbours: list[int]  # the ranks on this node, this one included
     cores: int  # this rank's share, and at least 1
+    local_rank: int  # among all the launcher's ranks on this node
+
+    def among(self, team: range) -> "Placement":
+        """For a job that has only these ranks."""
+        neighbours = [team.index(rank) for rank in self.neighbours if rank in team]
+        return Placement([self.hosts[rank] for rank in team], neighbours, self.cores, self.local_rank)
 
 
 def locate_ranks(comm: Communicator) -> Placement:
@@ -23,7 +29,8 @@ def locate_ranks(comm: Communicator) -> Placement:
     places = comm.gather({"host": socket.gethostname(), "cores": sorted(allowed)})
     neighbours = [rank for rank, place in enumerate(places) if place["host"] == socket.gethostname()]
     rivals = sum(not allowed.isdisjoint(places[rank]["cores"]) for rank in neighbours)
-    return Placement([place["host"] for place in places], neighbours, max(1, len(allowed) // rivals))
+    cores = max(1, len(allowed) // rivals)
+    return Placement([place["host"] for place in places], neighbours, cores, neighbours.index(comm.rank))
 
 
 def limit_threads(threads: int) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ class Solo:
     size = 1
     seconds = 0.0
     library = "none"
+    team = range(1)
 
     def __init__(self) -> None:
         self.longest_wait = math.inf
@@ -28,6 +30,9 @@ class Solo:
 
     def gather(self, value: Any) -> list[Any]:
         return [value]
+
+    def in_teams(self, size: int) -> AbstractContextManager:
+        return nullcontext()
 
     def pulse(self) -> None:
         self.on_pulse(True)

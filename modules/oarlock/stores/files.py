@@ -52,8 +52,10 @@ def read_json(path: Path, newest_format: int) -> dict[str, Any]:
     try:
         value = json.loads(path.read_bytes())
         too_new = value["format"] > newest_format
-    except (OSError, ValueError, LookupError, TypeError) as error:
-        raise DamagedError(path, error) from error
+    except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
+        raise DamagedError(
+            path, "it has no format number" if isinstance(error, LookupError | TypeError) else error
+        ) from error
     if too_new:
         raise OarlockError(f"{path} has format {value['format']}, newer than this Oarlock's {newest_format}. Upgrade.")
     return dict(value)

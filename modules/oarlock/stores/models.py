@@ -5,12 +5,14 @@ from typing import Any
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.types import Tree
-from oarlock.stores.files import read_json, write_json
+from oarlock.stores.files import DamagedError, read_json, write_json
+from oarlock.stores.run_folder import holds_run
 from oarlock.stores.trees import read_tree, write_tree
 
 FORMAT = 1
 CARD = "policy.json"
 WEIGHTS = "weights.safetensors"
+_FACTS = {"agent": str, "env": dict, "seed": int, "timesteps": int, "scores": dict, "generation": int}
 
 
 def save_model(folder: Path, card: dict[str, Any], weights: dict[str, Tree]) -> None:
@@ -27,11 +29,23 @@ def find_model(path: str | Path) -> Path:
             return folder
     others = sorted(str(card.parent) for card in path.glob(f"*/*/{CARD}") if not card.parent.name.startswith("."))
     hint = f" Its run has not finished, but it has {', '.join(others)}." if others else ""
+    if not holds_run(path):
+        hint = " There are models below it: choose with --pick best or latest." if any(path.rglob(CARD)) else ""
     raise OarlockError(f"There is no model at {path}.{hint}")
 
 
 def read_card(folder: Path) -> dict[str, Any]:
-    return read_json(folder / CARD, FORMAT)
+    card = {"parent": None, "generation": 0} | read_json(folder / CARD, FORMAT)
+    for name, kind in _FACTS.items():
+        if not isinstance(card.get(name), kind):
+            raise DamagedError(folder / CARD, f"it has no valid {name}")
+    return card
+
+
+def run_of(folder: Path) -> Path | None:
+    """The run folder that a model lies in."""
+    run = folder.resolve().parent.parent
+    return run if holds_run(run) else None
 
 
 def read_weights(folder: Path) -> dict[str, Tree]:

@@ -18,12 +18,25 @@ FORMAT = 1
 RECORD = "run.json"
 CONFIG = "config.yaml"
 LOG = "train.log"
+_OUTPUTS = ("progress.csv", "progress.jsonl", "tensorboard", "models", "videos", "checkpoints", "sweep.json")
 Status = Literal["running", "finished", "stopped", "failed"]
 
 
 def default_run_dir(env: str, agent: str) -> Path:
     env, agent = (re.sub(r"[^\w.-]|^\.", "_", name) for name in (env, agent))
-    return Path("runs", env, agent, f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}")
+    return Path("runs", env, agent, _new_name())
+
+
+def default_sweep_dir() -> Path:
+    return Path("runs", "sweeps", _new_name())
+
+
+def _new_name() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(3)}"
+
+
+def short(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def holds_run(path: Path) -> bool:
@@ -44,18 +57,22 @@ def read_config(path: Path) -> dict[str, Any]:
     return dict(config)
 
 
-def check_usable(path: Path, resume: bool) -> None:
-    """Refuse a folder that cannot be written or would be overwritten, without touching it."""
+def check_writable(path: Path) -> None:
     existing = next(folder for folder in (path, *path.absolute().parents) if os.path.lexists(folder))
     if not existing.is_dir():
         raise OarlockError(f"run_dir={path} cannot be used: {existing} is not a folder.")
     if not os.access(existing, os.W_OK | os.X_OK):
         raise OarlockError(f"run_dir={path} cannot be used: {existing} is not writable.")
+
+
+def check_usable(path: Path, resume: bool) -> None:
+    """Refuse a folder that cannot be written or would be overwritten, without touching it."""
+    check_writable(path)
     if holds_run(path):
         if not resume:
             raise OarlockError(f"run_dir={path} already holds a run. Choose another, or go on with resume=true.")
         return
-    for name in (CONFIG, LOG, "progress.csv", "progress.jsonl", "tensorboard", "models", "videos", "checkpoints"):
+    for name in (CONFIG, LOG, *_OUTPUTS):
         if os.path.lexists(path / name):
             raise OarlockError(f"run_dir={path} holds a {name} that a run would overwrite. Choose another folder.")
 

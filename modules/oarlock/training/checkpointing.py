@@ -47,7 +47,8 @@ class Checkpointing:
     def restore(self, state: State) -> Progress:
         """The progress as it was saved."""
         for name, part in self.parts.items():
-            part.restore(State(state.shared[name], [slot[name] for slot in state.slots if name in slot]))
+            if name in state.shared:  # a user's hook may have joined since
+                part.restore(State(state.shared[name], [slot[name] for slot in state.slots if name in slot]))
         progress = Progress(**state.shared["progress"])
         self.saved_at = progress.timesteps
         return progress

@@ -1,8 +1,10 @@
-"""Greedy episodes on environments of their own."""
+"""Episodes on environments of their own."""
 
 import logging
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -21,17 +23,47 @@ log = logging.getLogger(__name__)
 # So episode i is always row i mod LANES of a batch of LANES, whichever rank plays it.
 LANES = 8
 
+Watcher = Callable[[], None]  # called at an episode's start, and after each step
+
+
+@dataclass
+class Trace:
+    """What it takes to play an episode again. Actions are as the environment took them."""
+
+    seed: int
+    actions: list[Any] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    terminated: bool = False
+
+
+Keeper = Callable[[int, Trace], None]  # takes each episode's number and trace, on the rank that played it
+
+
+def reset_seed(seed: int, number: int) -> int:
+    return seeds.derive(seed, "evaluation", number) % 2**31
+
 
 class Evaluator:
-    def __init__(self, task: Task, policy: Policy, comm: Communicator, seed: int, max_steps: int) -> None:
+    """Episodes are cut at `cut_at` if it is given, and otherwise at `max_steps` if there is no time limit."""
+
+    def __init__(
+        self,
+        task: Task,
+        policy: Policy,
+        comm: Communicator,
+        seed: int,
+        max_steps: int,
+        cut_at: int | None = None,
+        greedy: bool = True,
+    ) -> None:
         self.task = task
         self._policy, self._comm, self._seed = policy, comm, seed
-        self._max_steps = task.time_limit or max_steps
-        self._act = Acting(policy, task.observations.zeros(LANES), greedy=True)
+        self._max_steps = cut_at or task.time_limit or max_steps
+        self._act = Acting(policy, task.observations.zeros(LANES), greedy)
         self._envs: list[gymnasium.Env] = []
-        self._warned = task.time_limit is not None
+        self._warned = bool(cut_at or task.time_limit)
 
-    def evaluate(self, params: Tree, episodes: int) -> list[Episode]:
+    def evaluate(self, params: Tree, episodes: int, keep: Keeper | None = None) -> list[Episode]:
         """A collective: episodes 0 to `episodes` - 1, shared out over the ranks."""
         numbers = np.array_split(np.arange(episodes), self._comm.size)[self._comm.rank].tolist()
         while len(self._envs) < min(LANES, len(numbers)):
@@ -39,7 +71,7 @@ class Evaluator:
             self._comm.pulse()
         mine = []
         for start in range(0, len(numbers), LANES):
-            mine += self.play(params, numbers[start : start + LANES], self._envs)
+            mine += self.play(params, numbers[start : start + LANES], self._envs, keep=keep)
         played = [Episode(*episode) for theirs in self._comm.gather(mine) for episode in theirs]
         if not self._warned and any(episode.length == self._max_steps for episode in played):
             self._warned = True
@@ -49,39 +81,55 @@ class Evaluator:
         return played
 
     def play(
-        self, params: Tree, numbers: Sequence[int], envs: Sequence[gymnasium.Env], watch: Callable = lambda: None
+        self,
+        params: Tree,
+        numbers: Sequence[int],
+        envs: Sequence[gymnasium.Env],
+        watch: Watcher = lambda: None,
+        keep: Keeper | None = None,
     ) -> list[Episode]:
-        """Play up to LANES consecutive episodes side by side. `watch` is called before each step and at the end."""
+        """Play up to LANES consecutive episodes side by side."""
         self._act.use(params)
         obs = self.task.observations.zeros(LANES)
         write, carry = self.task.observations.writer(obs), self._policy.initial_carry(LANES)
-        keys = seeds.key_data(self._seed, "evaluation", np.arange(LANES))
+        by_lane = numbers[0] + (np.arange(LANES) - numbers[0]) % LANES
         running = dict(zip(numbers, envs, strict=False))
         episodes = dict.fromkeys(numbers, Episode(0.0, 0, None))
+        traces = {number: Trace(reset_seed(self._seed, number)) for number in numbers}
         for number, env in running.items():
-            write(number % LANES, env.reset(seed=seeds.derive(self._seed, "evaluation", number) % 2**31)[0])
+            write(number % LANES, env.reset(seed=traces[number].seed)[0])
+        watch()
         for step in range(self._max_steps):
-            watch()
-            actions, carry, _ = self._act(carry, obs, step == 0, keys)
+            if step % 256 == 0:
+                keys = seeds.key_data(self._seed, "evaluation", by_lane, step + np.arange(256)[:, None])
+            actions, carry, _ = self._act(carry, obs, step == 0, keys[step % 256])
             actions = self.task.actions.to_env(actions)
             for number, env in list(running.items()):
+                if keep:
+                    traces[number].actions.append(actions[number % LANES].tolist())
                 observation, reward, terminated, truncated, info = env.step(actions[number % LANES])
                 write(number % LANES, observation)
                 total = episodes[number].reward + float(reward)
                 if not math.isfinite(total):
                     raise OarlockError(f"Evaluation episode {number} got a reward of {reward} at its step {step + 1}.")
                 episodes[number] = Episode(total, step + 1, success_of(info))
+                traces[number].rewards.append(float(reward))
                 if terminated or truncated:
+                    traces[number].terminated = bool(terminated)
                     del running[number]
                 self._comm.pulse()
+            watch()
             if not running:
                 break
-        watch()
+        if keep:
+            for number, trace in traces.items():
+                keep(number, trace)
         return list(episodes.values())
 
     def close(self) -> None:
-        for env in self._envs:
-            env.close()
+        """The next evaluation makes new environments."""
+        while self._envs:
+            self._envs.pop().close()
 
 
 def scores_of(episodes: Sequence[Episode]) -> dict[str, float]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from oarlock.core.errors import OarlockError
+from oarlock.core.errors import DivergedError, OarlockError
 from oarlock.core.progress import Progress
 from oarlock.core.protocols import Agent, Communicator
 from oarlock.core.types import Metrics
@@ -25,7 +25,7 @@ def require_finite(metrics: Metrics, agent: Agent, progress: Progress) -> None:
             what = f"the weight {jax.tree_util.keystr(path, simple=True, separator='/')} became non-finite"
             break
     if what:
-        raise OarlockError(
+        raise DivergedError(
             f"Training diverged in the turn after step {progress.timesteps:,}: {what} first. "
             "Nothing from that turn was saved, and earlier checkpoints are whole. "
             "A lower agent.learning_rate or an agent.max_grad_norm may help."

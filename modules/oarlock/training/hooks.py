@@ -11,10 +11,12 @@ from oarlock.core.progress import Progress
 from oarlock.core.protocols import Agent, Sink
 from oarlock.core.stopwatch import Stopwatch
 from oarlock.envs.rendering import make_rendering
-from oarlock.logs.video import recording
+from oarlock.logs.video import filming, video_name
 from oarlock.stores import models
+from oarlock.stores.results import Results
 from oarlock.training.evaluation import Evaluator, scores_of
 from oarlock.training.journal import Journal
+from oarlock.training.suites import SuiteEvaluator, suite_scores
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +39,27 @@ class Evaluation:
 
 
 @dataclass
+class SuiteEvaluation:
+    evaluator: SuiteEvaluator
+    agent: Agent
+    journal: Journal
+    stopwatch: Stopwatch
+    every: int
+    run_dir: Path
+    results: Results | None  # on rank 0
+
+    def due(self, progress: Progress) -> bool:
+        return progress.passed(self.every) or progress.done
+
+    def __call__(self, progress: Progress) -> None:
+        with self.stopwatch.timing("eval"):
+            played, records = self.evaluator.evaluate(self.agent.weights(), str(self.run_dir), progress.timesteps, True)
+            self.journal.add_scores(suite_scores(played))
+            if self.results:
+                self.results.add(records)
+
+
+@dataclass
 class Models:
     """Rank 0's hook that saves models/best and models/final. It runs after the journal has written its row."""
 
@@ -50,7 +73,7 @@ class Models:
 
     def __call__(self, progress: Progress) -> None:
         scores, best = self._scores(progress), self.folder / "best"
-        if scores:
+        if "eval/reward_mean" in scores:
             # The saved model holds the score to beat, so a resumed run knows it too.
             record = models.read_card(best)["scores"] if (best / models.CARD).exists() else scores
             if scores["eval/reward_mean"] >= record["eval/reward_mean"]:
@@ -64,7 +87,7 @@ class Models:
 
     def _scores(self, progress: Progress) -> dict[str, float]:
         row = self.journal.last_row if self.journal.last_row["timesteps"] == progress.timesteps else {}
-        return {name: value for name, value in row.items() if name.startswith("eval/")}
+        return {name: value for name, value in row.items() if name.startswith(("eval/", "suite/"))}
 
 
 @dataclass
@@ -85,22 +108,17 @@ class Videos:
 
     def __call__(self, progress: Progress) -> None:
         try:
-            with self.stopwatch.timing("eval"), self.patience(), closing(make_rendering(self.evaluator.task)) as env:
-                self._film(env, self.folder / f"step_{progress.timesteps}.mp4")
+            with (
+                self.stopwatch.timing("eval"),
+                self.patience(),
+                closing(make_rendering(self.evaluator.task)) as env,
+                filming(env, self.folder / video_name(progress.timesteps)) as add_frame,
+            ):
+                for number in range(self.episodes):
+                    self.evaluator.play(self.agent.weights(), [number], [env], add_frame)
         except Exception as error:
             self._broken = True
             log.warning(f"There will be no videos: {str(error).strip().rstrip('.')}. video.enabled=false hides this.")
-
-    def _film(self, env: Any, path: Path) -> None:
-        env.reset(seed=0)
-        height, width, _ = env.render().shape
-        with recording(path, width, height, env.metadata.get("render_fps") or 30) as video:
-
-            def add_frame() -> None:
-                video.write(env.render()[..., :3].astype("uint8").tobytes())
-
-            for number in range(self.episodes):
-                self.evaluator.play(self.agent.weights(), [number], [env], add_frame)
 
 
 @dataclass

@@ -54,7 +54,7 @@ class Journal:
 
     def add_scores(self, scores: dict[str, float]) -> None:
         """An evaluation's results. They get a row at once, so that they stand at their own step."""
-        self._scores = scores
+        self._scores |= scores
 
     def due(self, progress: Progress) -> bool:
         return progress.passed(self._every) or progress.done or bool(self._scores)

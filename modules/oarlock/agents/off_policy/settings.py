@@ -14,6 +14,7 @@ from oarlock.core.types import Array
 from oarlock.networks.critics import Critics, Pooling
 from oarlock.networks.encoders import EncoderKind
 from oarlock.networks.optimizer import Schedule
+from oarlock.networks.torso import Torso
 from oarlock.replay.hindsight import Hindsight
 from oarlock.replay.sampling import Transitions
 
@@ -64,6 +65,8 @@ class OffPolicy:
     def __post_init__(self) -> None:
         if self.dropped_quantiles >= self.quantiles:
             raise OarlockError(f"agent.dropped_quantiles must be less than agent.quantiles={self.quantiles}.")
+        if (self.critic_dropout or self.critic_layer_norm) and not isinstance(self.network, Torso):
+            raise OarlockError("agent.critic_dropout and agent.critic_layer_norm work only with Oarlock's own network.")
         if self.target_range and self.target_range[0] >= self.target_range[1]:
             raise OarlockError(f"agent.target_range={list(self.target_range)} must be [lowest,highest].")
 

@@ -1,0 +1,18 @@
+"""What the launcher says of this process."""
+
+import os
+
+# The job's size and this process's rank, as Open MPI, MPICH and its relatives, and srun announce them.
+_LAUNCHERS = (
+    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("PMI_SIZE", "PMI_RANK"),
+    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+)
+
+
+def launched() -> tuple[int, int]:
+    """The size and rank that the launcher announced. A batch script or an interactive shell is one process."""
+    for size, rank in _LAUNCHERS:
+        if size in os.environ and not (size.startswith("SLURM") and "SLURM_PTY_PORT" in os.environ):
+            return int(os.environ[size]), int(os.environ.get(rank, 0))
+    return 1, 0

@@ -1,0 +1,45 @@
+"""The parts that a config names by _target_."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from oarlock.agents.context import Algorithm
+from oarlock.core.errors import OarlockError
+from oarlock.core.settings import TARGET, build, locate
+from oarlock.networks.torso import Torso
+
+
+def build_algorithm(agent: dict[str, Any]) -> Algorithm:
+    values = {name: value for name, value in agent.items() if name != "name"}
+    if TARGET not in values:
+        raise OarlockError(f"agent={agent['name']} needs a {TARGET}, which names the dataclass of its settings.")
+    if isinstance(network := values.get("network"), dict) and TARGET in network:
+        # A user's network has no use for the keys that the agent's file gives to ours.
+        own = getattr(locate(network[TARGET], f"agent.network.{TARGET}"), "__dataclass_fields__", {})
+        unused = {field.name for field in dataclasses.fields(Torso)} - own.keys()
+        values["network"] = {name: value for name, value in network.items() if name not in unused}
+    algorithm: Any = build(values, "agent")
+    if not isinstance(algorithm, Algorithm):
+        raise OarlockError(f"agent.{TARGET} must name a dataclass with a learner method.")
+    return algorithm
+
+
+def factories(entries: Sequence[dict[str, Any]], key: str, first: str, methods: Sequence[str]) -> list[Callable]:
+    """For each entry, a function from the argument `first` to an instance of the class that it names."""
+    made: list[Callable] = []
+    for number, entry in enumerate(entries):
+        if TARGET not in entry:
+            raise OarlockError(f"{key}[{number}] needs a {TARGET}, which names a class.")
+        name, kind = f"{key}[{number}], {entry[TARGET]},", locate(entry[TARGET], f"{key}[{number}].{TARGET}")
+        if not isinstance(kind, type) or not all(method in dir(kind) for method in methods):
+            raise OarlockError(f"{name} must be a class with the methods {' and '.join(methods)}.")
+        arguments = {name: value for name, value in entry.items() if name != TARGET}
+        try:
+            inspect.signature(kind).bind(None, **arguments)
+        except TypeError as error:
+            raise OarlockError(f"{name} cannot be made from {first} and {arguments}: {error}.") from error
+        made.append(partial(kind, **arguments))
+    return made

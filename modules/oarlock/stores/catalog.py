@@ -1,0 +1,59 @@
+"""The saved models below a folder, and picking among them."""
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from oarlock.core.errors import OarlockError, suggest
+from oarlock.stores import models
+
+log = logging.getLogger(__name__)
+
+Pick = Literal["latest", "best", "all"]
+_SHORT_NAMES = {"reward": "eval/reward_mean", "success_rate": "eval/success_rate_mean"}
+
+
+@dataclass(frozen=True)
+class Record:
+    folder: Path
+    card: dict[str, Any]
+
+    def value(self, metric: str) -> float | None:
+        """A score, or else another of the card's numbers."""
+        value = (self.card | self.card["scores"]).get(_SHORT_NAMES.get(metric, metric))
+        return value if isinstance(value, int | float) and math.isfinite(value) else None
+
+
+def records_in(paths: Iterable[Path]) -> list[Record]:
+    """From the lowest step to the highest. A run's models of one step count once."""
+    found: dict[tuple[Path, int], Record] = {}
+    for path in paths:
+        # In this order, models/final replaces models/best, which replaces a checkpoint.
+        folders = [card.parent for card in sorted(path.rglob(models.CARD))]
+        if not (folders := [f for f in folders if f.name != ".partial" and f.suffix != ".damaged"]):
+            raise OarlockError(f"There is no model in {path}.")
+        for folder in folders:
+            record = Record(folder, models.read_card(folder))
+            found[models.run_of(folder) or folder.resolve(), record.card["timesteps"]] = record
+    return sorted(found.values(), key=lambda r: (r.card["timesteps"], (r.folder / models.CARD).stat().st_mtime))
+
+
+def pick(records: Sequence[Record], how: Pick, metric: str = "reward", count: int = 1) -> list[Record]:
+    """`best` gives the `count` highest on the metric, and `latest` those with the most steps."""
+    newest_first = list(reversed(records))
+    if how != "best":
+        return list(records) if how == "all" else newest_first[:count]
+    # A run has saved the best of its evaluated models, so its checkpoints between evaluations do not compete.
+    covered = {models.run_of(r.folder) for r in records if r.folder.name == "best"} - {None}
+    rivals = [r for r in newest_first if r.value(metric) is not None or models.run_of(r.folder) not in covered]
+    scored = [r for r in rivals if r.value(metric) is not None]
+    if not scored and metric not in ("reward", _SHORT_NAMES["reward"]):
+        names = {name for r in records for name in (*r.card["scores"], "reward", "timesteps", "generation")}
+        raise OarlockError(f"None of these models has a score {metric}. {suggest(metric, names)}")
+    if len(scored) < 0.8 * len(rivals):
+        log.warning(f"Only {len(scored)} of {len(rivals)} models have a score {metric}, so the latest is taken.")
+        return newest_first[:count]
+    return sorted(scored, key=lambda r: r.value(metric) or 0, reverse=True)[:count]
