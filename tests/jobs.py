@@ -27,6 +27,7 @@ OARLOCK = Path(sys.executable).with_name("oarlock")
 MPICH = [str(Path(sys.executable).with_name("mpirun"))]
 OPEN_MPI = shlex.split("mpirun.openmpi --oversubscribe --allow-run-as-root --bind-to none -x MPI4PY_MPIABI=openmpi")
 MPIRUN = OPEN_MPI if os.environ.get("OARLOCK_TEST_MPI") == "openmpi" else MPICH
+OPTIMIZED = {"XLA_FLAGS": ""}
 QUIET = ("eval.episodes=0", "threads=1", "log.formats=[csv]")
 TINY_PPO = (
     "tuned=none",
@@ -91,6 +92,12 @@ def train(run_dir, *settings, ranks=1):
         oarlock.train(*settings)
     else:
         launch(*settings, ranks=ranks)
+    return Path(run_dir)
+
+
+def learn(run_dir, *settings):
+    """A run that is long enough to need XLA's usual, optimized code."""
+    launch(f"run_dir={run_dir}", *QUIET, *settings, env=OPTIMIZED)
     return Path(run_dir)
 
 

@@ -29,7 +29,7 @@ SCORED = ("eval.episodes=40", "eval.every=0", "video.enabled=false")
     ],
 )
 def test_learns_pendulum(agent, steps, network):
-    run = train("run", f"agent={agent}", *network, f"total_steps={steps}", *SCORED)
+    run = jobs.learn("run", f"agent={agent}", *network, f"total_steps={steps}", *SCORED)
     assert rows(run)[-1]["reward"] > -260  # random play gets about -1200
     assert gymnasium.make("Pendulum-v1").action_space.contains(oarlock.load_policy(run).act(np.array([1, 0, 0.5])))
 
@@ -39,8 +39,8 @@ def test_hindsight_solves_what_discrete_sac_alone_cannot():
     settings += ["agent.network.hidden=[128,64]", "agent.batch_size=128", "agent.rollout_steps=12", "agent.tau=0.05"]
     settings += ["agent.learning_rate=3e-3", "agent.updates_per_step=0.15", "agent.temperature=0.3"]
     settings += SCORED
-    assert rows(train("with", *settings, "agent.her.ends_on_success=true"))[-1]["success_rate"] > 0.9
-    assert rows(train("without", *settings, "agent.her=null"))[-1]["success_rate"] < 0.2
+    assert rows(jobs.learn("with", *settings, "agent.her.ends_on_success=true"))[-1]["success_rate"] > 0.9
+    assert rows(jobs.learn("without", *settings, "agent.her=null"))[-1]["success_rate"] < 0.2
 
 
 @pytest.mark.parametrize("env", [("env=Pendulum-v1", "+env.kwargs.max_episode_steps=7"), ("env=toys:Line-v0",)])

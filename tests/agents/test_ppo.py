@@ -12,7 +12,7 @@ from toys import ACTION_SPACES, Guess
 
 
 def test_learns_cartpole():
-    assert rows(train("run", "env=CartPole-v1", "total_steps=4e4", "eval.episodes=8"))[-1]["reward"] >= 475
+    assert rows(jobs.learn("run", "env=CartPole-v1", "total_steps=4e4", "eval.episodes=8"))[-1]["reward"] >= 475
 
 
 @pytest.mark.parametrize("actions", ACTION_SPACES)

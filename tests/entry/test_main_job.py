@@ -19,7 +19,7 @@ from oarlock.stores.run_folder import default_run_dir
 
 
 def test_eight_ranks_learn_pendulum_and_leave_one_whole_folder():
-    result = jobs.launch("agent=ppo", ranks=8)
+    result = jobs.launch("agent=ppo", ranks=8, env=jobs.OPTIMIZED)
     assert result.stdout.count("conf/tuned/ppo/Pendulum-v1.yaml") == 1
     assert "\x1b" not in result.stdout and result.stderr == ""
     assert list(Path().iterdir()) == [Path("runs")]

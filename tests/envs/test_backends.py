@@ -131,7 +131,7 @@ def test_an_envpool_run_is_evaluated_and_filmed_and_restarts_its_episodes_on_res
 
 
 def test_gymnax_cartpole_is_solved_and_filmed():
-    run = train("run", "env=CartPole-v1", "env.backend=jax", "total_steps=1e6", "eval.episodes=2")
+    run = jobs.learn("run", "env=CartPole-v1", "env.backend=jax", "total_steps=1e6", "eval.episodes=2")
     assert rows(run)[-1]["reward"] >= 475
     assert imageio_ffmpeg.count_frames_and_secs(next(run.glob("videos/*.mp4")))[0] > 475
 

@@ -34,7 +34,7 @@ def test_encoders_have_their_papers_sizes(kind, shape, size):
     ],
 )
 def test_learns_from_a_picture_and_a_number_together(agent):
-    run = train("run", *agent, *SPOT, "agent.learning_rate=3e-3")
+    run = jobs.learn("run", *agent, *SPOT, "agent.learning_rate=3e-3")
     assert rows(run)[-1]["reward"] > 0.9  # either alone gives 0.5
     env, policy = Spot(), oarlock.load_policy(run)
     assert sum(env.step(policy.act(env.reset(seed=seed)[0]))[1] for seed in range(20)) >= 17

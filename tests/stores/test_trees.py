@@ -8,6 +8,7 @@ import oarlock
 from oarlock import OarlockError
 from oarlock.stores.trees import read_tree, write_tree
 
+FACTS = {"format": 1, "agent": "ppo", "env": {}, "seed": 0, "timesteps": 1, "scores": {}}
 FILE = Path("tree.safetensors")
 
 
@@ -39,7 +40,7 @@ def test_damage_is_noticed(damage):
     [
         ({"format": 99}, "format 99, newer"),
         ({"format": 1}, "damaged"),
-        ({"format": 1, "policy": {"_target_": "os.mkdir", "path": "made"}}, "must name a dataclass"),
+        (FACTS | {"policy": {"_target_": "os.mkdir", "path": "made"}}, "must name a dataclass"),
     ],
 )
 def test_a_model_that_cannot_be_used_is_refused(card, message):
