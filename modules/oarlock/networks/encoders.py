@@ -51,8 +51,8 @@ class Encoder(nn.Module):
 def max_pool(x: Array) -> Array:
     """Over 3 x 3 windows at stride 2, padded to keep half the size. Slices convert to ONNX, where nn.max_pool fails."""
     for axis in (1, 2):
-        padding = [(x.shape[axis] % 2, 1) if other == axis else (0, 0) for other in range(4)]
-        x = jnp.pad(x, padding, constant_values=jnp.finfo(x.dtype).min)
+        first, last = (jax.lax.index_in_dim(x, index, axis) for index in (0, -1))
+        x = jnp.concatenate([first, x, last] if x.shape[axis] % 2 else [x, last], axis)
         a, b, c = (jax.lax.slice_in_dim(x, start, x.shape[axis] - 2 + start, 2, axis) for start in range(3))
         x = jnp.maximum(jnp.maximum(a, b), c)
     return x
