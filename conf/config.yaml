@@ -5,8 +5,8 @@ defaults:
   - optional env: Pendulum-v1
   - optional tuned: ${agent}/${env}
 
-seed: 0
-total_steps: 1_000_000
+seed: 0  # every random number follows from it
+total_steps: 1_000_000  # environment steps of the whole job
 schedule_steps: null  # the span of all schedules; null is the run's first total_steps
 scale_with_ranks: false  # true reads env.count, batch sizes and buffer sizes as per rank
 run_dir: null  # null is runs/<env>/<agent>/<time>-<short id>
@@ -24,10 +24,10 @@ ranks_per_job: null  # in a sweep, jobs run side by side on this many ranks each
 hooks: []  # your own periodic work; each is {_target_: a class, and its arguments}
 
 agent:
-  name: ${hydra:runtime.choices.agent}
+  name: ${hydra:runtime.choices.agent}  # follows agent=NAME
 
 env:
-  id: ${hydra:runtime.choices.env}
+  id: ${hydra:runtime.choices.env}  # follows env=ID
   count: 8  # environments in the whole job
   backend: sync  # in the rank itself; or process, envpool or jax
   workers: null  # per rank: processes, or EnvPool's threads; null follows from its cores and environments
@@ -36,7 +36,7 @@ env:
   wrappers: []  # each is {_target_: a Gymnasium wrapper class, and its arguments}
 
 log:
-  every: 10_000
+  every: 10_000  # steps between rows
   formats: [stdout, csv, tensorboard]  # also: json, wandb
   wandb_finish_seconds: 60  # how long a job that has ended waits for W&B; at most 500
   sinks: []  # your own destinations for rows; each is {_target_: a class, and its arguments}
@@ -54,12 +54,12 @@ video:
 
 checkpoint:
   every: 100_000  # a finished or stopped run is saved in any case
-  keep: 2
+  keep: 2  # how many of the newest stay
   replay: true  # false makes checkpoints small, and resuming an off-policy run inexact
 
 wandb:  # for wandb.init; add other arguments with +wandb.NAME=VALUE
-  project: oarlock
-  entity: null
-  group: null
-  tags: null
+  project: oarlock  # the W&B project
+  entity: null  # a user or team; null is W&B's own setting
+  group: null  # a name for related runs
+  tags: null  # a list
   mode: null  # online or offline; null is W&B's own setting

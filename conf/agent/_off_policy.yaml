@@ -1,12 +1,12 @@
 # What the off-policy agents share.
 rollout_steps: 1  # per environment and turn
-batch_size: 256
+batch_size: 256  # steps in each update
 updates_per_step: 1.0  # per environment step of the whole job; any ratio works
 updates_per_turn: null  # if set, it replaces updates_per_step
 warmup_steps: 10_000  # of uniformly random actions and no updates
-buffer_size: 1_000_000
-gamma: 0.99
-n_step: 1
+buffer_size: 1_000_000  # steps in the replay
+gamma: 0.99  # the discount
+n_step: 1  # rewards in each target
 ignore_terminations: false  # true bootstraps through endings too
 reward_clip: null  # the logs show raw rewards
 
@@ -21,30 +21,30 @@ target_every: 1  # in updates
 target_range: null  # [lowest, highest] clips the critics' targets
 policy_delay: 1  # critic updates for each of the actor's
 
-critics: 2
+critics: 2  # how many
 actor_follows: min  # which of the critics' values the actor raises: min, mean or first
 quantiles: 1  # per critic; 1 is a plain value
 dropped_quantiles: 0  # per critic, from the top of the targets
-critic_dropout: 0.0
-critic_layer_norm: false
+critic_dropout: 0.0  # the share of a critic's units that are dropped
+critic_layer_norm: false  # in the critics alone
 
 normalize_observations: auto  # on for goal environments and for SimBa
 observation_clip: 5.0  # in standard deviations
 raw_observation_clip: null  # before normalizing
 
-learning_rate: 3e-4
+learning_rate: 3e-4  # Adam's, at the start
 actor_learning_rate: null  # null is learning_rate
 schedule: constant  # constant, linear or cosine
 max_grad_norm: null  # per network
-weight_decay: 0.0
+weight_decay: 0.0  # decoupled, of the weight matrices
 actor_weight_decay: null  # null is weight_decay
-adam_epsilon: 1e-8
+adam_epsilon: 1e-8  # added to Adam's divisor
 
 encoder: auto  # of images, shared by all networks: nature, impala, small, none (flattened) or auto (by their size)
 network:  # the actor and each critic have one
   _target_: oarlock.networks.torso.Torso
   kind: mlp  # or simba
-  hidden: [256, 256]
-  activation: relu
-  initializer: uniform
-  layer_norm: false
+  hidden: [256, 256]  # the layers' widths
+  activation: relu  # tanh, relu, elu, gelu or silu
+  initializer: uniform  # orthogonal or uniform
+  layer_norm: false  # before each activation of an mlp
