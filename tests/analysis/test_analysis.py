@@ -71,6 +71,12 @@ def test_seeds_are_grouped_by_the_settings_that_differ_and_running_runs_are_coun
     assert "no reward yet, and are left out: runs/e" in cli("compare", "runs")
 
 
+def test_a_group_of_settings_that_is_switched_off_makes_another_experiment():
+    write_run("a", [0], her=None)
+    write_run("b", [1], her={"k": 4})
+    assert [row["agent"] for row in compared()] == ["ppo her=None", "ppo her=on"]
+
+
 def test_a_table_that_went_through_a_spreadsheet_reads_the_same_or_is_refused_by_name():
     table = write_run("a", [1.5, "", 2.5])
     clean, lines = compared(), table.read_text().replace("3000", "3.00E+03").splitlines()

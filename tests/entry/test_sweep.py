@@ -55,6 +55,11 @@ def test_an_interrupted_sweep_goes_on_skips_what_is_finished_and_can_grow():
         cli(*words)
     with pytest.raises(OarlockError, match="cannot change agent.epochs from 2 to 3"):
         cli(*words, "resume=true", "agent.epochs=3")
+    with pytest.raises(OarlockError, match="cannot change env.kwargs.g from None to 5"):
+        cli(*words, "resume=true", "+env.kwargs.g=5", "total_steps=512")
+    with pytest.raises(OarlockError, match="not sweep seed too"):
+        cli(*words, "resume=true", "seed=0,1")
+    assert "has finished already" in cli("train", "run_dir=my sweep", "resume=true", "agent.gamma=0.7")
 
 
 def test_a_job_that_diverges_fails_alone():
@@ -68,6 +73,7 @@ MISTAKES = {
     "agent=ppo,pop": "Job agent=pop: Unknown agent pop",
     "env=Pendulum-v1,CartPol-v1": "Did you mean CartPole-v1",
     "agent.gamma=0.9,1.1": "agent.gamma=1.1 is not valid",
+    "agent=ddpg,ppo env=CartPole-v1": "Job agent=ddpg: DDPG cannot drive",
     "sed=0,1": "Did you mean seed",
     "seed=0,1 ranks_per_job=2": "divides the 1 ranks",
     "seed=range(0,1000000000)": "at most 10,000 jobs",

@@ -37,3 +37,6 @@ def test_a_runs_copies_count_once_and_its_unscored_checkpoints_do_not_compete():
     save("store/checkpoints/.partial", 40, 9)
     Path("store/run.json").touch()
     assert [picked("all"), picked("best", "reward", 5)] == [["best", "step_20", "final"], ["best", "final"]]
+    save("store/models/best", 30, 6)
+    save("store/other", 5, 8)
+    assert picked("best") == ["other"]

@@ -13,7 +13,7 @@ from oarlock.core.protocols import Policy
 from oarlock.core.settings import build, describe
 from oarlock.core.types import Tree
 from oarlock.envs.actions import Actions
-from oarlock.envs.observations import Observations
+from oarlock.envs.observations import Observations, is_stack
 from oarlock.envs.spaces import space_from_json, space_to_json
 from oarlock.envs.task import EnvSettings, Task, stored_settings
 from oarlock.stores import models
@@ -30,6 +30,13 @@ def model_card(policy: Policy, task: Task) -> dict[str, Any]:
     }
 
 
+def require_known_layout(folder: Path, card: dict[str, Any], observations: Observations) -> None:
+    """Format 1 did not put stacked frames last, nor take a grid of 0s and 1s for an image."""
+    for leaf in observations.leaves if card["format"] == 1 else ():
+        if leaf.columns is None and (leaf.space.high.max() == 1 or is_stack(leaf.space.shape)):
+            raise OarlockError(f"{folder} has format 1, whose networks read {leaf.part} in another order. Train anew.")
+
+
 class SavedModel:
     def __init__(self, folder: Path) -> None:
         self.folder, self.card = folder, models.read_card(folder)
@@ -41,11 +48,13 @@ class SavedModel:
             raise DamagedError(folder / models.CARD, repr(error)) from error
         except OarlockError as error:
             raise OarlockError(f"{folder / models.CARD}: {error}") from error
+        require_known_layout(folder, self.card, self.observations)
         self.weights = models.read_weights(folder)
-        carry, obs, first = self.policy.initial_carry(1), self.observations.zeros(1), np.ones(1, bool)
+        obs, first = self.observations.zeros(1), np.ones(1, bool)
 
         def act(weights: Tree) -> Tree:
-            return self.policy.act(weights, carry, obs, first, seeds.as_keys(seeds.key_data(0, "act", 0)), True)
+            keys = seeds.as_keys(seeds.key_data(0, "act", 0))
+            return self.policy.act(weights, self.policy.initial_carry(1), obs, first, keys, True)
 
         try:
             jax.eval_shape(act, self.weights)

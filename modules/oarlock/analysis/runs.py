@@ -19,6 +19,7 @@ from oarlock.core.settings import leaves
 from oarlock.stores import run_folder
 from oarlock.stores.files import DamagedError
 
+_UNSET = "unset"
 # Settings that do not make a run another experiment.
 _INCIDENTAL = (
     *("seed", "run_dir", "resume", "config_dir", "tuned", "scale_with_ranks", "ranks_per_job", "max_minutes"),
@@ -45,6 +46,12 @@ class LoggedRun:
             return []
         with self._table.open(encoding="utf-8-sig", errors="replace") as file:
             return self._header(file)
+
+    def setting(self, key: str) -> Any:
+        """A group of settings, such as agent.her, is "on" where it is not null."""
+        if key in self.settings:
+            return self.settings[key]
+        return "on" if any(name.startswith(f"{key}.") for name in self.settings) else _UNSET
 
     def series(self, x: str, y: str) -> tuple[np.ndarray, np.ndarray]:
         """The two columns, in the rows that have both."""
@@ -118,7 +125,7 @@ def grouped(runs: Sequence[LoggedRun]) -> dict[str, dict[str, list[LoggedRun]]]:
     for (env, agent), family in sorted(families.items()):
         keys = _differing(family)
         for run in family:
-            settings = [f"{key.removeprefix('agent.')}={run.settings.get(key)}" for key in keys]
+            settings = [f"{key.removeprefix('agent.')}={run.setting(key)}" for key in keys]
             groups[env][" ".join([agent, *settings])].append(run)
     return {env: dict(sorted(by_label.items())) for env, by_label in groups.items()}
 
@@ -133,7 +140,7 @@ def _differing(runs: Sequence[LoggedRun]) -> list[str]:
 
     def differs(key: str) -> bool:
         """Any other key that a run lacks did not exist when it was made."""
-        values = [run.settings.get(key) for run in runs if key in run.settings or key.startswith("env.kwargs.")]
+        values = [value for run in runs if (value := run.setting(key)) != _UNSET or key.startswith("env.kwargs.")]
         return any(value != values[0] for value in values)
 
     return sorted(filter(differs, keys))

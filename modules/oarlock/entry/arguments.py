@@ -81,9 +81,7 @@ def _add_playing(add: Callable) -> None:
     add("--env", metavar="ID", help="another environment that fits")
     add("--env-kwargs", type=_mapping, default={}, metavar="MAP", help="for gymnasium.make, such as '{g: 5}'")
     add("--backend", choices=["sync", "envpool", "jax"], help="whose simulator to use (default: the model's own)")
-    add(
-        "--max-steps", type=_whole(1, 10**9), metavar="N", help="cut episodes there (default: the time limit, or 10000)"
-    )
+    add("--max-steps", type=_whole(1, 10**9), metavar="N", help="cut episodes there (default: as in training)")
 
 
 def _add_picking(add: Callable, several: bool) -> None:

@@ -37,6 +37,7 @@ def run_job(
     words: Sequence[str],
     program: list[str],
     placement: Placement | None = None,
+    only_check: bool = False,
 ) -> Run:
     """A sweep gives the placement, since it knows of the ranks that run other jobs."""
     placement = placement or locate_ranks(world)
@@ -53,6 +54,9 @@ def run_job(
             from oarlock.entry.wiring import Training
 
             training = Training(settings, Job(world, placement, device, watchdog, messages, program, list(words)))
+        if only_check:
+            training.envs.close()
+            return Run(training.dir, "stopped", {})
         return training.run(stop)
 
 

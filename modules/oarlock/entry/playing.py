@@ -29,8 +29,6 @@ from oarlock.training.suites import EPISODES, Entry, Suite, SuiteEvaluator
 
 log = logging.getLogger(__name__)
 
-MAX_STEPS = 10_000
-
 
 def evaluate(world: World, found: list[Located], options: Namespace) -> None:
     """A collective. Every model is checked before any is played."""
@@ -89,7 +87,9 @@ def _prepare(world: World, located: Located, options: Namespace) -> tuple[SavedM
     suite = Suite(suite.name, {name: dataclasses.replace(entry, **typed) for name, entry in suite.entries.items()})
     seed = model.card["seed"] if options.seed is None else options.seed
     try:
-        return model, SuiteEvaluator(suite, model.policy, model, world, seed, MAX_STEPS, not options.sample)
+        return model, SuiteEvaluator(
+            suite, model.policy, model, world, seed, model.card["max_steps"], not options.sample
+        )
     except OarlockError as error:
         raise OarlockError(f"{located.name}: {error}") from error
 

@@ -1,6 +1,5 @@
 """What may differ between a run and the checkpoint or model that it starts from."""
 
-import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,11 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
+from oarlock.agents.saved import require_known_layout
 from oarlock.core.errors import OarlockError, suggest
 from oarlock.core.protocols import Agent
 from oarlock.core.settings import leaves
 from oarlock.core.types import Tree
 from oarlock.entry.locating import locate_models
+from oarlock.envs.observations import Observations
 from oarlock.stores import models
 
 _ALWAYS_FIXED = (
@@ -25,7 +26,7 @@ def changes(saved: dict[str, Any], config: dict[str, Any]) -> dict[str, str]:
     """By dotted key, a phrase for each setting that differs."""
     old, new = dict(leaves(saved)), dict(leaves(config))
     # Any other key that was not saved did not exist yet.
-    keys = [*old, *(key for key in new if key.startswith(("env.kwargs.", "wandb.")))]
+    keys = [*(key for key in old if old[key] != {}), *(key for key in new if key.startswith(("env.kwargs.", "wandb.")))]
     differing = [key for key in keys if old.get(key) != new.get(key) and key not in ("resume", "run_dir")]
     return {key: f"{key} from {old.get(key)} to {new.get(key)}" for key in differing}
 
@@ -72,10 +73,13 @@ def start_from(agent: Agent, model: str, parts: Sequence[str] | None) -> dict[st
     return {"parent": parent.identity, "generation": card["generation"] + 1}
 
 
-def lineage(checkpoints: Sequence[Path]) -> dict[str, Any]:
+def lineage(checkpoints: Sequence[Path], observations: Observations) -> dict[str, Any]:
     """That of a resumed run, from the newest checkpoint that can tell, or else that of a fresh one."""
     for checkpoint in checkpoints:
-        with contextlib.suppress(OarlockError):
+        try:
             card = models.read_card(checkpoint)
-            return {"parent": card["parent"], "generation": card["generation"]}
+        except OarlockError:
+            continue
+        require_known_layout(checkpoint, card, observations)
+        return {"parent": card["parent"], "generation": card["generation"]}
     return {"parent": None, "generation": 0}

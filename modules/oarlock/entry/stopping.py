@@ -29,6 +29,11 @@ class StopRequest:
         reserve = 2 * self._longest_turn + min(60, 0.1 * self.max_seconds)
         return self._signalled_at is not None or now - self._began + reserve > self.max_seconds
 
+    def between_jobs(self) -> bool:
+        """As a call, but the time since the last one was no turn."""
+        self._asked_at = None
+        return self()
+
     def on_signal(self, number: int, _: Any) -> None:
         now = time.monotonic()
         if self._signalled_at is None:

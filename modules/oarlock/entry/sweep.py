@@ -9,17 +9,17 @@ import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from oarlock.core.errors import DivergedError, OarlockError
-from oarlock.core.settings import build
+from oarlock.core.settings import build, describe
 from oarlock.entry import searching
+from oarlock.entry.api import Run
 from oarlock.entry.config import load_config, saved_config
 from oarlock.entry.job import check_settings, run_job
 from oarlock.entry.settings import Settings
 from oarlock.entry.stopping import StopRequest
 from oarlock.entry.sweep_plan import FORMAT, RECORD, PlannedJob, SweepPlan
-from oarlock.envs import registry
 from oarlock.logs.messages import Messages
 from oarlock.ranks.launch import World
 from oarlock.ranks.placement import locate_ranks
@@ -27,6 +27,13 @@ from oarlock.stores import models, run_folder
 from oarlock.stores.files import write_json
 
 log = logging.getLogger(__name__)
+
+
+class _Checked(NamedTuple):
+    name: str
+    folder: str
+    finished: bool
+    pairing: str  # of an agent and an environment
 
 
 class Sweep:
@@ -67,23 +74,26 @@ class Sweep:
         jobs = list({job.name: job for job in planned if job.name not in self._outcomes}.values())
         # All are checked before any begins, with the work shared out.
         checked = [self._check(job) for job in jobs[world.rank :: world.size]]
-        found = {name: (folder, done) for theirs in world.gather(checked) for name, folder, done in theirs}
-        if len({folder for folder, _ in found.values()}) < len(found):
+        found = {each[0]: _Checked(*each) for theirs in world.gather(checked) for each in theirs}
+        if len({each.folder for each in found.values()}) < len(found):
             raise OarlockError("Several jobs would have the same run_dir. Put every swept key in it, or none.")
-        self._outcomes |= {name: {"status": "stopped", "run_dir": folder} for name, (folder, _) in found.items()}
+        waiting = [job for job in jobs if not found[job.name].finished]
+        if not self._outcomes:
+            self._try_out(list({found[job.name].pairing: job for job in waiting}.values()))
         for job in jobs:
-            if found[job.name][1]:
+            self._outcomes[job.name] = {"status": "stopped"}
+            if found[job.name].finished:
                 log.info(f"Job {job.name} has finished already, and is skipped.")
-                self._outcomes[job.name] |= _finished(Path(found[job.name][0]))
+                self._outcomes[job.name] = _finished(Path(found[job.name].folder))
         self._report("running")
 
         made = tempfile.mkdtemp(prefix=".claims-", dir=self.plan.folder) if world.rank == 0 else None
         claims, results = Path(world.gather(made)[0]), {}
         side_by_side = self.plan.team_size < world.size
         with world.in_teams(self.plan.team_size):
-            for number, job in enumerate(job for job in jobs if not found[job.name][1]):
+            for number, job in enumerate(waiting):
                 # The first team to come takes the job, so that none waits for another.
-                answers = world.gather([self._stop(), world.rank == 0 and _claim(claims / str(number))])
+                answers = world.gather([self._stop.between_jobs(), world.rank == 0 and _claim(claims / str(number))])
                 if any(stops for stops, _ in answers):
                     break
                 if answers[0][1]:
@@ -91,59 +101,71 @@ class Sweep:
                     if results[job.name]["status"] == "stopped":
                         break
         for theirs in world.gather(results):
-            for name, outcome in theirs.items():
-                self._outcomes[name] |= outcome
+            self._outcomes |= theirs
         if world.rank == 0:
             shutil.rmtree(claims, ignore_errors=True)
         return [self._outcomes[job.name] for job in planned]
 
-    def _check(self, job: PlannedJob) -> tuple[str, str, bool]:
-        """The job's name and folder, and whether it has finished."""
+    def _check(self, job: PlannedJob) -> _Checked:
+        from oarlock.entry.plugins import build_algorithm
+        from oarlock.entry.restarts import changes, refuse_fixed
+
         with _naming(job):
             settings = build(load_config(job.words, self.plan.team_size), "", Settings)
             folder = Path(str(settings.run_dir)).expanduser().absolute()
             self._stop.max_seconds = 60 * (settings.max_minutes or math.inf)
             check_settings(settings, self.plan.team_size)
             run_folder.check_usable(folder, settings.resume)
-            record = run_folder.read_record(folder)
-            if record.get("status") == "finished" and record["timesteps"] >= settings.total_steps:
-                _require_same(saved_config(folder) or {}, settings)
-                return job.name, str(folder), True
             if not self.plan.is_grid and not settings.eval.episodes:
                 raise OarlockError("A search needs each run's score, so eval.episodes cannot be 0.")
-            if settings.env.backend in ("sync", "process"):
-                registry.find(settings.env.id)
-            from oarlock.entry.plugins import build_algorithm
+            changed = changes(saved, describe(settings, named=False)) if (saved := saved_config(folder)) else {}
+            refuse_fixed(changed, build_algorithm(settings.agent))
+            record = run_folder.read_record(folder)
+            finished = record.get("status") == "finished" and record["timesteps"] >= settings.total_steps
+            if finished and (of_agent := [phrase for key, phrase in changed.items() if key.startswith("agent.")]):
+                raise OarlockError(f"It has finished, so the sweep cannot change {', '.join(of_agent)}.")
+        return _Checked(job.name, str(folder), finished, f"{settings.agent['name']} {settings.env.id}")
 
-            build_algorithm(settings.agent)
-        return job.name, str(folder), False
+    def _try_out(self, jobs: list[PlannedJob]) -> None:
+        """A collective that builds each job's parts, and so finds an agent that cannot drive an environment."""
+        world, size = self._world, self.plan.team_size
+        own = jobs[world.rank // size :: world.size // size]
+        with world.in_teams(size):
+            for job in own:
+                with _naming(job), self._messages.of_job(rank=1, shared_as=None):
+                    self._start(job, only_check=True)
+        world.gather(None)
 
-    def _run(self, job: PlannedJob, side_by_side: bool) -> dict[str, Any]:
-        world = self._world
-        with _naming(job), self._messages.of_job(world.rank, job.name if side_by_side else None):
-            log.info(f"Job {job.name} begins.", extra={"headline": True})
-            try:
-                placement = self._placement.among(world.team)
-                run = run_job(world, self._messages, self._stop, job.words, self._program, placement)
-                outcome = _finished(run.dir) if run.status == "finished" else {"status": "stopped"}
-            except DivergedError as error:  # on all of the job's ranks at once, so they can go on together
-                log.warning(str(error))
-                world.on_abort()
-                outcome = {"status": "failed"}
-            score = f", with a score of {outcome['score']:,.2f}" if outcome.get("score") is not None else ""
-            log.info(f"Job {job.name} has {outcome['status']}{score}.", extra={"headline": True})
-        world.on_abort, world.on_pulse, world.longest_wait = lambda: None, lambda working: None, math.inf
+    def _start(self, job: PlannedJob, only_check: bool = False) -> Run:
         import jax
 
+        world, placement = self._world, self._placement.among(self._world.team)
+        try:
+            run = run_job(world, self._messages, self._stop, job.words, self._program, placement, only_check)
+        except DivergedError as error:  # on all of the job's ranks at once, so they can go on together
+            log.warning(str(error))
+            world.on_abort()
+            run = Run(Path(), "failed", {})
+        world.on_abort, world.on_pulse, world.longest_wait = lambda: None, lambda working: None, math.inf
         jax.clear_caches()  # compiled code holds on to the agent and its replay
         gc.collect()
+        return run
+
+    def _run(self, job: PlannedJob, side_by_side: bool) -> dict[str, Any]:
+        with _naming(job), self._messages.of_job(self._world.rank, job.name if side_by_side else None):
+            log.info(f"Job {job.name} begins.", extra={"headline": True})
+            run = self._start(job)
+            outcome = _finished(run.dir) if run.status == "finished" else {"status": run.status}
+            score = f", with a score of {outcome['score']:,.2f}" if outcome.get("score") is not None else ""
+            log.info(f"Job {job.name} has {outcome['status']}{score}.", extra={"headline": True})
         return outcome
 
     def _report(self, status: str) -> None:
         if self._world.rank == 0:
             self.plan.folder.mkdir(parents=True, exist_ok=True)
             if self.plan.has_record:
-                record = {"format": FORMAT, "status": status, "settings": self.plan.saved_words}
+                record: dict[str, Any] = {"format": FORMAT, "status": status, "settings": self.plan.saved_words}
+                record["swept"] = list(self.plan.swept)
                 write_json(self.plan.folder / RECORD, record)
 
 
@@ -157,13 +179,6 @@ def _claim(marker: Path) -> bool:
     except FileExistsError:
         return False
     return True
-
-
-def _require_same(saved: dict[str, Any], settings: Settings) -> None:
-    from oarlock.entry.restarts import changes
-
-    if changed := changes({"agent": saved["agent"]}, {"agent": settings.agent}):
-        raise OarlockError(f"It has finished, so the sweep cannot change {', '.join(changed.values())}.")
 
 
 @contextlib.contextmanager

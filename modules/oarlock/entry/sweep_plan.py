@@ -48,10 +48,12 @@ class SweepPlan:
         self.folder = Path(start.rpartition("/")[0] if self._own_folders else start).expanduser().absolute()
         if run_folder.holds_run(self.folder):
             raise OarlockError(f"run_dir={self.folder} holds a run. A sweep needs a folder of its own.")
+        swept_before = None
         if (self.folder / RECORD).exists() and not self._own_folders:
             if not self.resume:
                 raise OarlockError(f"run_dir={self.folder} holds a sweep. Choose another, or go on with resume=true.")
-            overrides = {override.key_or_group: override for override in map(parse, self._saved_words())} | overrides
+            saved_words, swept_before = self._saved()
+            overrides = {override.key_or_group: override for override in map(parse, saved_words)} | overrides
         run_folder.check_writable(self.folder)
         if config_dir := _single(overrides, "config_dir"):
             overrides["config_dir"] = parse(as_text("config_dir", Path(str(config_dir)).expanduser().absolute()))
@@ -62,7 +64,9 @@ class SweepPlan:
         self.is_grid = self.config.hydra.sweeper._target_.endswith(".BasicSweeper")
         in_files = [parse(f"{key}={values}") for key, values in (self.config.hydra.sweeper.get("params") or {}).items()]
         of_jobs = {o.key_or_group: o for o in (*in_files, *overrides.values()) if not o.is_hydra_override()}
-        self.swept = {key: override for key, override in of_jobs.items() if override.is_sweep_override()}
+        self.swept = {key: o for key, o in of_jobs.items() if o.is_sweep_override() or key in (swept_before or ())}
+        if swept_before is not None and (new := self.swept.keys() - set(swept_before)):
+            raise OarlockError(f"A resumed sweep can take more values, but not sweep {min(new)} too. Start another.")
         left_out = (*self.swept, "resume", *(() if self._own_folders else ("run_dir",)))
         self._fixed = [str(override.input_line) for key, override in of_jobs.items() if key not in left_out]
 
@@ -79,6 +83,9 @@ class SweepPlan:
         """Each job's own settings."""
         axes = []
         for key, override in self.swept.items():
+            if not override.is_sweep_override():  # it was swept before, and still names the folders
+                axes.append([f"{override.get_key_element()}={override.get_value_element_as_str()}"])
+                continue
             if not override.is_discrete_sweep():
                 raise OarlockError(f"{override.input_line} is a range to search, so it needs hydra/sweeper=optuna.")
             values = itertools.islice(override.sweep_string_iterator(), MOST_JOBS + 1)
@@ -99,11 +106,13 @@ class SweepPlan:
         place = [] if self._own_folders else [as_text("run_dir", self.folder / folder)]
         return PlannedJob(name, [*self._fixed, *own, *place, f"resume={self.resume}"])
 
-    def _saved_words(self) -> list[str]:
-        words = read_json(self.folder / RECORD, FORMAT).get("settings")
-        if not (isinstance(words, list) and all(isinstance(word, str) for word in words)):
+    def _saved(self) -> tuple[list[str], list[str]]:
+        """The sweep's words, and the keys that it sweeps."""
+        record = read_json(self.folder / RECORD, FORMAT)
+        lists: Any = record.get("settings"), record.get("swept")
+        if not all(isinstance(words, list) and all(isinstance(word, str) for word in words) for words in lists):
             raise DamagedError(self.folder / RECORD, "it does not list its settings")
-        return words
+        return lists[0], lists[1]
 
 
 def _single(overrides: dict[str, Override], key: str) -> Any:

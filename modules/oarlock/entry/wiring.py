@@ -70,8 +70,9 @@ class Training:
 
         task, slots = Task(settings.env), Slots(settings.env.count, world.rank, world.size)
         node_slots = sum(len(Slots(settings.env.count, rank, world.size)) for rank in job.placement.neighbours)
-        self.agent: Agent = algorithm.learner(Context(world, slots, task, settings.seed, node_slots, free_memory()))
-        lineage = restarts.lineage(saved_in(self.dir / "checkpoints") if resuming else [])
+        memory = int(free_memory() * job.placement.node_share)
+        self.agent: Agent = algorithm.learner(Context(world, slots, task, settings.seed, node_slots, memory))
+        lineage = restarts.lineage(saved_in(self.dir / "checkpoints") if resuming else [], task.observations)
         if settings.init_from and not resuming:
             lineage = restarts.start_from(self.agent, settings.init_from, settings.init_parts)
         fields, cores = self.agent.info_fields, job.placement.cores
@@ -82,7 +83,8 @@ class Training:
         self.suite = suite and SuiteEvaluator(suite, self.agent.policy, task, world, *limits, greedy=True)
         monitor = Monitor(self.agent, world, job.placement.hosts, on_gpu=job.device != "cpu")
         self.journal = Journal(self.agent, world, self.stopwatch, monitor, settings.log.every)
-        card = {"agent": settings.agent["name"], "seed": settings.seed} | lineage | model_card(self.agent.policy, task)
+        card = {"agent": settings.agent["name"], "seed": settings.seed, "max_steps": settings.eval.max_steps}
+        card |= lineage | model_card(self.agent.policy, task)
         self.models = Models(self.agent, self.journal, self.dir / "models", card)
         self.checkpointing = Checkpointing(
             Checkpoints(self.dir / "checkpoints", world, slots),

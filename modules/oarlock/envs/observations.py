@@ -93,6 +93,11 @@ def map_leaves(space: spaces.Space, value: Any, change: Callable[[Any], Any]) ->
     return change(value)
 
 
+def is_stack(shape: tuple[int, ...]) -> bool:
+    """Whether an image's first axis counts frames or channels."""
+    return len(shape) == 4 or (len(shape) == 3 and shape[0] < min(shape[1:]))
+
+
 def _is_image(space: Any) -> bool:
     if not isinstance(space, spaces.Box) or not 2 <= len(space.shape) <= 4:
         return False
@@ -110,7 +115,7 @@ def _pixels(space: Any, x: Array, xp: Any) -> Array:
         return x[..., None]
     if len(shape) == 4:
         return x.transpose(0, 2, 3, 1, 4).reshape(-1, *shape[1:3], shape[0] * shape[3])
-    return x.transpose(0, 2, 3, 1) if shape[0] < min(shape[1:]) else x
+    return x.transpose(0, 2, 3, 1) if is_stack(shape) else x
 
 
 def _numbers(space: Any, x: Array, xp: Any) -> Array:

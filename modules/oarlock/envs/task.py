@@ -29,7 +29,7 @@ class EnvSettings:
     wrappers: list[dict[str, Any]]
     # The defaults are for model files that lack these keys.
     workers: Annotated[Count, Field(le=1024)] | None = None
-    preprocess: bool = True
+    preprocess: bool = False
 
     def __post_init__(self) -> None:
         if self.wrappers and self.backend in ("envpool", "jax"):

@@ -17,11 +17,13 @@ class Placement:
     neighbours: list[int]  # the ranks on this node, this one included
     cores: int  # this rank's share, and at least 1
     local_rank: int  # among all the launcher's ranks on this node
+    node_share: float = 1.0  # of those ranks, the share that works on this job
 
     def among(self, team: range) -> "Placement":
         """For a job that has only these ranks."""
         neighbours = [team.index(rank) for rank in self.neighbours if rank in team]
-        return Placement([self.hosts[rank] for rank in team], neighbours, self.cores, self.local_rank)
+        share = len(neighbours) / len(self.neighbours)
+        return Placement([self.hosts[rank] for rank in team], neighbours, self.cores, self.local_rank, share)
 
 
 def locate_ranks(comm: Communicator) -> Placement:

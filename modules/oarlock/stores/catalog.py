@@ -47,8 +47,7 @@ def pick(records: Sequence[Record], how: Pick, metric: str = "reward", count: in
     if how != "best":
         return list(records) if how == "all" else newest_first[:count]
     # A run has saved the best of its evaluated models, so its checkpoints between evaluations do not compete.
-    covered = {models.run_of(r.folder) for r in records if r.folder.name == "best"} - {None}
-    rivals = [r for r in newest_first if r.value(metric) is not None or models.run_of(r.folder) not in covered]
+    rivals = [r for r in newest_first if r.value(metric) is not None or not _has_best(models.run_of(r.folder))]
     scored = [r for r in rivals if r.value(metric) is not None]
     if not scored and metric not in ("reward", _SHORT_NAMES["reward"]):
         names = {name for r in records for name in (*r.card["scores"], "reward", "timesteps", "generation")}
@@ -57,3 +56,7 @@ def pick(records: Sequence[Record], how: Pick, metric: str = "reward", count: in
         log.warning(f"Only {len(scored)} of {len(rivals)} models have a score {metric}, so the latest is taken.")
         return newest_first[:count]
     return sorted(scored, key=lambda r: r.value(metric) or 0, reverse=True)[:count]
+
+
+def _has_best(run: Path | None) -> bool:
+    return run is not None and (run / "models" / "best").is_dir()

@@ -9,10 +9,10 @@ from oarlock.stores.files import DamagedError, read_json, write_json
 from oarlock.stores.run_folder import holds_run
 from oarlock.stores.trees import read_tree, write_tree
 
-FORMAT = 1
+FORMAT = 2
 CARD = "policy.json"
 WEIGHTS = "weights.safetensors"
-_FACTS = {"agent": str, "env": dict, "seed": int, "timesteps": int, "scores": dict, "generation": int}
+_FACTS = {"agent": str, "env": dict, "seed": int, "timesteps": int, "scores": dict, "generation": int, "max_steps": int}
 
 
 def save_model(folder: Path, card: dict[str, Any], weights: dict[str, Tree]) -> None:
@@ -35,7 +35,7 @@ def find_model(path: str | Path) -> Path:
 
 
 def read_card(folder: Path) -> dict[str, Any]:
-    card = {"parent": None, "generation": 0} | read_json(folder / CARD, FORMAT)
+    card = {"parent": None, "generation": 0, "max_steps": 10_000} | read_json(folder / CARD, FORMAT)
     for name, kind in _FACTS.items():
         if not isinstance(card.get(name), kind):
             raise DamagedError(folder / CARD, f"it has no valid {name}")

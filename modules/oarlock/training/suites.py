@@ -90,7 +90,7 @@ class SuiteEvaluator:
                 (reset_seed(self._seed, number), *episode, replays and str(file(number)))
                 for number, episode in enumerate(played[name])
             ]
-            settings = describe(entry.env, named=False) | {"max_steps": entry.max_steps}
+            settings = describe(entry.env, named=False) | {"episodes": entry.episodes, "max_steps": entry.max_steps}
             task = self.suite.name, name, category_of(name) if self.suite.name else "", entry.env.id, settings
             records.append(Evaluated(model, timesteps, training, *task, self._seed, self._greedy, episodes))
         return played, records
