@@ -1,8 +1,10 @@
-"""Start-up time, the speed of compiled rollouts, and memory. Run it on an idle Linux machine.
+"""Start-up time, the speed of compiled rollouts and of plotting, and memory. Run it on an idle Linux machine.
 
-./run python benchmarks/footprint.py [startup] [jax] [memory]
+./run python benchmarks/footprint.py [startup] [jax] [plot] [memory]
 """
 
+import math
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -45,6 +47,25 @@ def jax() -> Lines:
     yield ["PPO on CartPole, env.backend=jax, one core", f"{spread(speeds)} steps/s; scores {scores}"]
 
 
+def plot() -> Lines:
+    """Of a real run's row, with all its columns, repeated."""
+    with tempfile.TemporaryDirectory() as folder:
+        real = Path(folder, "real")
+        row = train(real, ["total_steps=1", "eval.episodes=1", "video.enabled=false"])[-1]
+        rows = (row | {"timesteps": n * 1000, "reward": math.sin(n)} for n in range(10_000))
+        table = "".join(f"{','.join(map(str, cells))}\n" for cells in (row, *(each.values() for each in rows)))
+        for number in range(100):
+            copy = Path(folder, "runs", str(number))
+            shutil.copytree(real, copy, ignore=shutil.ignore_patterns("models", "checkpoints", "tensorboard"))
+            (copy / "progress.csv").write_text(table)
+        seconds = []
+        for _ in range(REPEATS):
+            began = time.perf_counter()
+            subprocess.run(["oarlock", "plot", "runs", "-o", "curves.png"], cwd=folder, check=True, capture_output=True)
+            seconds.append(time.perf_counter() - began)
+    yield [f"oarlock plot, 100 runs of 10,000 rows and {len(row)} columns", f"{spread(seconds, 1)} s"]
+
+
 def memory() -> Lines:
     """Each run has ten times its tuned length. SAC's replay is full after the first tenth."""
     sac = ("agent=sac", "total_steps=2e5", "agent.buffer_size=2e4")
@@ -58,7 +79,7 @@ def memory() -> Lines:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (startup, jax, memory)}
+    parts = {part.__name__: part for part in (startup, jax, plot, memory)}
     names = sys.argv[1:] or list(parts)
     if not set(names) <= parts.keys():
         sys.exit(__doc__)

@@ -81,7 +81,9 @@ def test_a_table_that_went_through_a_spreadsheet_reads_the_same_or_is_refused_by
     table = write_run("a", [1.5, "", 2.5])
     clean, lines = compared(), table.read_text().replace("3000", "3.00E+03").splitlines()
     table.write_text(
-        "\n".join([lines[0], ",,,,", *lines[1:3], "", lines[3].replace("2.5", '"2.5"')]), "utf-8-sig", newline="\r\n"
+        "\n".join([lines[0], ",,,,", *lines[1:3], "", "  ", lines[3].replace("2.5", '"2.5"')]),
+        "utf-8-sig",
+        newline="\r\n",
     )
     assert compared() == clean
     table.write_text("\n".join(lines).replace(",", ";").replace(".", ","))

@@ -58,7 +58,7 @@ class LoggedRun:
         if x not in self.columns or y not in self.columns:
             return np.zeros(0), np.zeros(0)
         with self._table.open(encoding="utf-8-sig", errors="replace") as file:
-            columns, lines = self._header(file), file.readlines()
+            columns, lines = self._header(file), [line for line in file if not line.isspace()]
         # A job may be writing its last line, or have been killed in it. A spreadsheet may just leave it open.
         if lines and not lines[-1].endswith("\n") and self.status not in ("finished", "stopped"):
             lines.pop()
@@ -78,9 +78,10 @@ class LoggedRun:
 
     def _header(self, file: io.TextIOBase) -> list[str]:
         line = next((line for line in file if line.strip(",\n ")), "")
-        names = next(csv.reader([line]), [])
+        names = [name.strip() for name in next(csv.reader([line]), [])]
         if "timesteps" not in names:
-            cause = "has semicolons between its cells" if ";" in line else "has no timesteps column"
+            other = "semicolons" if ";" in line else "tabs" if "\t" in line else None
+            cause = f"has {other} between its cells" if other else "has no timesteps column in its first row"
             raise OarlockError(f"{self._table} {cause}. Save it as UTF-8, with commas between cells.")
         return names
 
