@@ -71,7 +71,9 @@ def kill_once(command: list[str], run_dir: Path, moment: str, ranks: int, chance
 
 def outcome(run_dir: Path) -> tuple[bytes, list[dict[str, float]], str]:
     rows = read_rows(run_dir / "progress.csv")
-    untimed = [{name: value for name, value in row.items() if not name.startswith(("time/", "SPS"))} for row in rows]
+    untimed = [
+        {name: value for name, value in row.items() if not name.startswith(("time/", "system/", "SPS"))} for row in rows
+    ]
     status = json.loads((run_dir / "run.json").read_text())["status"]
     return (run_dir / "models/final/weights.safetensors").read_bytes(), untimed, status
 

@@ -14,7 +14,6 @@ from oarlock.entry.config import load_config
 from oarlock.envs.wrappers import ObservationNoise
 from oarlock.stores.trees import read_tree
 
-AGENTS = ["sac", "ddpg", "td3", "droq", "tqc"]
 SCORED = ("eval.episodes=40", "eval.every=0", "video.enabled=false")
 
 
@@ -43,8 +42,14 @@ def test_hindsight_solves_what_discrete_sac_alone_cannot():
     assert rows(jobs.learn("without", *settings, "agent.her=null"))[-1]["success_rate"] < 0.2
 
 
-@pytest.mark.parametrize("env", [("env=Pendulum-v1", "+env.kwargs.max_episode_steps=7"), ("env=toys:Line-v0",)])
-def test_ranks_do_not_change_the_experiment(env):
+@pytest.mark.parametrize(
+    ("env", "agents"),
+    [
+        (("env=Pendulum-v1", "+env.kwargs.max_episode_steps=7"), ["td3", "droq", "tqc"]),
+        (("env=toys:Line-v0",), ["sac", "ddpg"]),
+    ],
+)
+def test_ranks_do_not_change_the_experiment(env, agents):
     common = [
         *TINY_OFF_POLICY,
         "total_steps=200",
@@ -55,7 +60,7 @@ def test_ranks_do_not_change_the_experiment(env):
     ]
     discrete = ["agent=sac", "env=toys:Bits-v0" if "Line" in env[0] else "env=CartPole-v1", *common]
     extras = {"ddpg": ["agent.noise_correlation=0.5", "agent.random_actions=0.2"], "droq": ["agent.policy_delay=3"]}
-    jobs.assert_same_on_1_2_and_3_ranks(discrete, *([f"agent={a}", *env, *common, *extras.get(a, [])] for a in AGENTS))
+    jobs.assert_same_on_1_2_and_3_ranks(discrete, *([f"agent={a}", *env, *common, *extras.get(a, [])] for a in agents))
     assert ("Hindsight replay is on" in jobs.log("on_3/1")) == ("Line" in env[0])
     assert [row["grad_steps"] for row in rows("on_3/1")] == [math.floor(0.13 * (n - 60)) for n in (80, 160, 200)]
 

@@ -14,6 +14,7 @@ import jobs
 def test_the_core_holds_under_open_mpi(tmp_path):
     chosen = "chosen_ones or collectives_on_3 or (any_failure and exit) or (stuck and gil) or saved_on_2_ranks"
     command = [sys.executable, "-m", "pytest", "-n0", "-q", f"--basetemp={tmp_path}/inner", "-k", chosen]
+    command += ["tests/ranks", "tests/training/test_resume.py"]
     result = subprocess.run(
         command, cwd=jobs.ROOT, env=os.environ | {"OARLOCK_TEST_MPI": "openmpi"}, capture_output=True, text=True
     )

@@ -113,7 +113,8 @@ def _from_gymnax(name: str) -> Any:
         import gymnax
     except ImportError as error:
         raise OarlockError(
-            f"env={name} with env.backend=jax needs an extra: pip install '.[gymnax]'. Name your own as MODULE:CLASS."
+            f"env={name} with env.backend=jax needs an extra ({error}): pip install '.[gymnax]'. "
+            "Name an environment of your own as MODULE:CLASS."
         ) from error
     if name not in gymnax.registered_envs:
         raise OarlockError(f"gymnax has no {name}. {suggest(name, gymnax.registered_envs)}")

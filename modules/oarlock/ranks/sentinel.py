@@ -5,6 +5,7 @@ standard input, and its stacks too when it gets SIGUSR2.
 """
 
 import contextlib
+import ctypes
 import json
 import os
 import select
@@ -67,7 +68,11 @@ def _end(rank: int, pid: int, news: dict[str, Any]) -> None:
         for child in psutil.Process(pid).children():
             if "oarlock.envs.process_worker" in child.cmdline():  # these print their own stacks
                 child.send_signal(signal.SIGUSR2)
-    os.kill(pid, signal.SIGUSR2)
+    # If another thread took this signal, a stopped main thread would wake and move on before its stack was written.
+    if to_thread := getattr(ctypes.CDLL(None), "tgkill", None):
+        to_thread(pid, pid, signal.SIGUSR2)
+    else:
+        os.kill(pid, signal.SIGUSR2)
     os.kill(pid, signal.SIGCONT)
     time.sleep(0.5)
     lines = os.read(0, 1 << 20).decode(errors="replace").splitlines() if select.select([0], [], [], 2)[0] else []
