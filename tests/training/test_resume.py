@@ -92,6 +92,7 @@ def test_a_larger_total_extends_a_run_without_a_jump_in_its_schedule():
 def test_the_same_command_starts_and_resumes_and_max_minutes_stops_it():
     settings = (*SAVED, "resume=true", "+env.kwargs.g=9", "scale_with_ranks=true", "max_minutes=1e-4")
     settings += ("resume=yes", "checkpoint.every=${log.every}", "run_dir=ru${wandb.group}", "wandb.group=n")
+    settings += (f"wandb.project={'long' * 99}",)
     assert [oarlock.train(*QUIET, *settings).status for _ in range(3)] == ["stopped", "stopped", "finished"]
     assert_same("run", train("whole", *SAVED, "+env.kwargs.g=9"))
 

@@ -1,5 +1,6 @@
 """Hydra's part of reading a config: the override grammar, and the config directories."""
 
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -65,7 +66,8 @@ class Composer:
         self.loader = ConfigLoaderImpl(path)
 
     def has(self, name: str) -> bool:
-        return any((folder / f"{name}.yaml").is_file() for folder in self._folders)
+        # Path.is_file would raise at a name that is too long for a file, as a typed value may be.
+        return any(os.path.isfile(folder / f"{name}.yaml") for folder in self._folders)  # noqa: PTH113
 
     def __call__(self, overrides: Sequence[Override]) -> dict[str, Any]:
         """The resolved config, with the name of its tuned file as `tuned`."""

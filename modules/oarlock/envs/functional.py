@@ -1,6 +1,7 @@
 """An environment written in JAX, with gymnax's interface, as two pure functions."""
 
 import dataclasses
+import warnings
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -118,6 +119,7 @@ def _from_gymnax(name: str) -> Any:
         ) from error
     if name not in gymnax.registered_envs:
         raise OarlockError(f"gymnax has no {name}. {suggest(name, gymnax.registered_envs)}")
+    warnings.filterwarnings("ignore", "scatter inputs have incompatible types")  # in gymnax's MinAtar games
     return lambda **kwargs: gymnax.make(name, **kwargs)[0]
 
 

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import subprocess
 import sys
+from typing import Any
 
 import gymnasium
 
@@ -28,7 +29,16 @@ def make_rendering(task: Task) -> gymnasium.Env:
     uses_mujoco = any(hasattr(part, "mujoco_renderer") for part in (env.unwrapped, *vars(env.unwrapped).values()))
     if uses_mujoco and sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
         os.environ["MUJOCO_GL"] = _working_opengl()
+    if not {"camera_id", "camera_name", "default_camera_config"} & settings.kwargs.keys():
+        _follow_the_body(getattr(env.unwrapped, "mujoco_renderer", None))
     return env
+
+
+def _follow_the_body(renderer: Any) -> None:
+    """Gymnasium 1.4 films from a fixed place, which a runner soon leaves."""
+    for number in range(renderer.model.ncam if renderer else 0):
+        if renderer.model.camera(number).name == "track":
+            renderer.camera_id = number
 
 
 def _working_opengl() -> str:
