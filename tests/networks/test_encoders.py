@@ -7,6 +7,7 @@ import jobs
 import oarlock
 from jobs import TINY_PPO, rows, train, weights
 from oarlock import OarlockError
+from oarlock.networks.convolution import conv
 from oarlock.networks.encoders import Encoder, max_pool
 from toys import Spot
 
@@ -38,6 +39,18 @@ def test_learns_from_a_picture_and_a_number_together(agent):
     assert rows(run)[-1]["reward"] > 0.9  # either alone gives 0.5
     env, policy = Spot(), oarlock.load_policy(run)
     assert sum(env.step(policy.act(env.reset(seed=seed)[0]))[1] for seed in range(20)) >= 17
+
+
+@pytest.mark.parametrize(("size", "stride", "pad"), [(3, 1, 1), (4, 3, 0)])
+def test_a_convolutions_gradients_agree_with_flaxs(size, stride, pad):
+    x = np.random.default_rng(0).normal(size=(2, 9, 11, 3)).astype("f4")
+    ours, theirs = conv(5, size, stride, pad), nn.Conv(5, (size, size), stride, pad)
+    params = jax.jit(theirs.init)(jax.random.key(0), x)
+
+    def gradients(layer):
+        return jax.jit(jax.grad(lambda params, x: jax.numpy.sin(layer.apply(params, x)).sum(), (0, 1)))(params, x)
+
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), gradients(ours), gradients(theirs))
 
 
 def test_pooling_agrees_with_flax_on_odd_and_even_sides():

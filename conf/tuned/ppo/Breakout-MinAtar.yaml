@@ -1,5 +1,5 @@
 # @package _global_
-total_steps: 2_097_152
+total_steps: 1_572_864
 log:
   every: 32_768
 eval:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.types import Array, Observation, Tree
+from oarlock.networks.convolution import conv
 
 EncoderKind = Literal["auto", "nature", "impala", "small", "none"]
 
@@ -34,15 +35,15 @@ class Encoder(nn.Module):
             )
         if kind == "nature":  # Mnih et al. 2015
             for channels, size, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
-                x = nn.relu(nn.Conv(channels, (size, size), stride, "VALID", kernel_init=_INIT)(x))
+                x = nn.relu(conv(channels, size, stride, kernel_init=_INIT)(x))
         elif kind == "impala":  # Espeholt et al. 2018
             for channels in (16, 32, 32):
-                x = max_pool(nn.Conv(channels, (3, 3))(x))
+                x = max_pool(conv(channels, 3, pad=1)(x))
                 for _ in range(2):
-                    x = x + nn.Conv(channels, (3, 3))(nn.relu(nn.Conv(channels, (3, 3))(nn.relu(x))))
+                    x = x + conv(channels, 3, pad=1)(nn.relu(conv(channels, 3, pad=1)(nn.relu(x))))
             x = nn.relu(x)
         elif kind == "small":  # Young and Tian 2019
-            x = nn.relu(nn.Conv(16, (3, 3), padding="VALID", kernel_init=_INIT)(x))
+            x = nn.relu(conv(16, 3, kernel_init=_INIT)(x))
         x = x.reshape(x.shape[0], -1)
         width = {"nature": 512, "impala": 256, "small": 128}.get(kind)
         return nn.relu(nn.Dense(width, kernel_init=_INIT)(x)) if width else x
