@@ -1,5 +1,5 @@
 # @package _global_
-total_steps: 1_572_864
+total_steps: 2_097_152
 log:
   every: 32_768
 eval:
@@ -15,7 +15,7 @@ agent:
   rollout_steps: 64
   minibatch_size: 512
   epochs: 2
-  entropy_weight: 0.01
-  learning_rate: 2.5e-3
+  entropy_weight: 0.05
+  learning_rate: 1.5e-3
   network:
     hidden: []
