@@ -1,0 +1,4 @@
+episodes: 2
+tasks:
+  plain/dot: {}
+  short/dot: {max_steps: 3}
