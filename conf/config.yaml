@@ -7,16 +7,17 @@ defaults:
 
 seed: 0  # every random number follows from it
 total_steps: 1_000_000  # environment steps of the whole job
-schedule_steps: null  # the span of all schedules; null is the run's first total_steps
+schedule_steps: null  # the span of all schedules; null is total_steps, also when a resume raises that
 scale_with_ranks: false  # true reads env.count, batch sizes and buffer sizes as per rank
 run_dir: null  # null is runs/<env>/<agent>/<time>-<short id>
 resume: false  # go on from run_dir's newest whole checkpoint, with its saved config as the base
+trust: false  # true, if typed, imports modules that lie in the run or the models being opened, too
 init_from: null  # a model whose weights a new run starts from
 init_parts: null  # such as [actor]; null takes all
 max_minutes: null  # save and stop before this wall time
 hang_timeout: 300  # seconds without progress on a rank before the job is ended; 0 is never
 device: auto  # auto, cpu or gpu
-threads: null  # per rank; null is the rank's share of its node's cores
+threads: null  # per rank; null is the smallest share of a node's cores that any rank has
 checksum_every: 100_000  # how often the ranks compare their copies of the shared state
 profile: false  # true writes a trace of three turns of rank 0
 config_dir: null  # a folder of your own configs, searched before these; the same as --config-dir
@@ -32,13 +33,16 @@ env:
   backend: sync  # in the rank itself; or process, envpool or jax
   workers: null  # per rank: processes, or EnvPool's threads; null follows from its cores and environments
   preprocess: true  # gives Atari games the standard frame skip, grey 84 x 84 frames and a stack of 4
+  press_fire: false  # true begins each episode of an Atari game with FIRE
+  exclusive: false  # true is for a simulator that exists once: training closes it while evaluation uses it
+  identify: false  # true gives each instance its slot and role as keyword arguments, say to choose a port
   masks: true  # false ignores an action_mask in the info, and takes one in the observation for a feature
   stagger: false  # true cuts each first episode at a random step within the time limit, and a number within that
   level_seed: null  # level k is the episode with this seed plus k; null is the run's seed, if levels are set
   levels: null  # how many levels training has; null is no end of them
   eval_levels: null  # how many evaluation has, all unseen in training; 0 is the training levels
   dataset: null  # a Minari folder or id that a world model learns from, in place of collecting; env=none needs one
-  kwargs: {}  # for gymnasium.make; add one with +env.kwargs.NAME=VALUE
+  kwargs: {}  # for gymnasium.make; add one with +env.kwargs.NAME=VALUE. A tuple is typed (3,4), or {_tuple_: [3, 4]} in a file
   wrappers: []  # each is {_target_: a Gymnasium wrapper class, and its arguments}
 
 curriculum:  # tasks or buckets switch it on; with both, every combination is a task

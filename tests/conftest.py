@@ -7,7 +7,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from oarlock.entry.stopping import SIGNALS
+from oarlock.entry import stopping
 
 hypothesis.settings.register_profile("quick", max_examples=40, derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
@@ -32,7 +32,8 @@ os.environ["PYTHONWARNINGS"] = "ignore:Error reading persistent compilation cach
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    handlers = {number: signal.getsignal(number) for number in SIGNALS}  # the command leaves them ignored
+    monkeypatch.setattr(stopping, "_signalled", [])  # each test is a program of its own
+    handlers = {number: signal.getsignal(number) for number in stopping.SIGNALS}  # the command leaves them ignored
     yield
     for number, handler in handlers.items():
         signal.signal(number, handler)

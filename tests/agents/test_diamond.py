@@ -116,7 +116,7 @@ def test_every_step_of_a_dataset_is_drawn_as_often_and_even_a_small_one_has_a_te
     words = ["agent=diamond", "env.dataset=data"]
     context = Context(Solo(), Slots(8), jobs.task("none", *words), 0, 8, 2**30)
     collection = Collection(build_algorithm(load_config(words, 1)["agent"]), context)
-    ((episodes, steps),) = collection.draw("test", Slots(8).deal(0, 1, 9600))
+    ((episodes, steps, _),) = collection.draw("test", Slots(8).deal(0, 1, 9600))
     counts = Counter(zip((len(each.reward) for each in episodes), steps, strict=True))
     assert len(counts) == 24 and 330 < min(counts.values()) < max(counts.values()) < 470
     assert [len(each.reward) for shelf in collection.shelves for each in shelf.held_out] == [5]

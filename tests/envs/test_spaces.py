@@ -9,6 +9,7 @@ from gymnasium import spaces
 import jobs
 from oarlock import OarlockError
 from oarlock.envs.actions import Actions
+from oarlock.envs.boundary import ObservationCheck
 from oarlock.envs.observations import Observations
 from oarlock.envs.spaces import space_from_json, space_to_json
 from toys import ACTION_SPACES, NESTED
@@ -31,7 +32,7 @@ def test_nested_observations_flatten_and_images_stay_bytes():
 
 def test_an_observation_of_the_wrong_shape_is_not_broadcast():
     with pytest.raises(OarlockError, match=r"shape \(1,\), but its space has shape \(3,\)"):
-        Observations(spaces.Box(0, 1, (3,))).check([0.5])
+        ObservationCheck(spaces.Box(0, 1, (3,)), "It")([0.5], {})
 
 
 def test_the_whole_range_of_each_dimension_is_reachable():

@@ -25,7 +25,7 @@ def test_collectives_on_3_ranks():
         assert world.host_sum([1e-12 * world.rank + 1])[0] - 3 > 2e-12
         thrice = jax.jit(lambda x: jax.lax.fori_loop(0, 3, lambda _, x: world.sum(x), x))
         assert thrice(np.float32([world.rank, 1])).tolist() == [27, 27]
-        via_host = jax.jit(lambda x: world._sum_on_host(x, jax.ShapeDtypeStruct(x.shape, x.dtype)))  # as on a GPU
+        via_host = jax.jit(world._ordered_sum.through_host)  # as on a GPU
         assert via_host(np.float32([world.rank, 1])).tolist() == [3, 3]
         placement = locate_ranks(world)
         assert placement.neighbours == [0, 1, 2]

@@ -48,7 +48,7 @@ def test_a_stop_in_mid_episode_leaves_no_trace(agent, env):
     train("whole", *settings)
     arm()
     assert jobs.status(train("parts", *settings)) == "stopped"
-    stopped = Checkpoints(Path("parts/checkpoints"), Solo(), Slots(2)).load_newest()
+    stopped = Checkpoints(Path("parts/checkpoints"), Solo(), Slots(2)).load_newest().state
     assert any(slot["envs"]["length"] for slot in stopped.slots) and stopped.shared["agent"]["grad_steps"] > 0
     assert resume("parts").status == "finished"
     assert_same("parts", "whole")
@@ -61,14 +61,14 @@ def test_a_run_saved_on_2_ranks_goes_on_under_3_and_under_1_with_its_whole_repla
     arm()
     stopped = jobs.launch("run_dir=on_1", *QUIET, *settings, ranks=2)
     assert re.fullmatch(r"mpirun -n 2 python \S*train.py run_dir=on_1 resume=true", stopped.stdout.splitlines()[-1])
-    before = Checkpoints(Path("on_1/checkpoints"), Solo(), Slots(8)).load_newest()
+    before = Checkpoints(Path("on_1/checkpoints"), Solo(), Slots(8)).load_newest().state
     shutil.copytree("on_1", "on_3")
     resume("on_1")
     jobs.launch("run_dir=on_3", "resume=true", ranks=3)
     for run in ("on_1", "on_3"):
         np.testing.assert_allclose(weights(run), weights(whole), atol=1e-4)
         assert [row["grad_steps"] for row in rows(run)] == [row["grad_steps"] for row in rows(whole)]
-        after = Checkpoints(Path(run, "checkpoints"), Solo(), Slots(8)).load_newest()
+        after = Checkpoints(Path(run, "checkpoints"), Solo(), Slots(8)).load_newest().state
         for old, new in zip(before.slots, after.slots, strict=True):
             old, new = (slot["agent"]["replay"]["steps"]["obs"]["vector"] for slot in (old, new))
             assert (len(old), len(new)) == (20, 40) and (new[:20] == old).all()
@@ -164,7 +164,7 @@ def test_a_full_disk_leaves_the_earlier_checkpoints_whole():
             resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
         with pytest.raises(OarlockError, match="Rank 1 could not write the checkpoint of step 2.*too large"):
             store.save(2, State({"n": 2}, [{"replay": np.ones(9999)}]), 1, lambda _: None)
-        assert store.load_newest().shared == {"n": 1}
+        assert store.load_newest().state.shared == {"n": 1}
         """,
     )
     assert [path.name for path in Path("checkpoints").iterdir()] == ["step_1"]

@@ -1,7 +1,7 @@
 """What an algorithm is given, and what it must give back."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -15,6 +15,8 @@ from oarlock.core.slots import Slots
 from oarlock.core.types import Array, Tree
 from oarlock.envs.task import Task
 
+_COPIES_OF_WEIGHTS = 10  # weights and Adam's two moments, before and after an update, and the update's own arrays
+
 
 @dataclass(frozen=True)
 class Context:
@@ -26,14 +28,24 @@ class Context:
     node_memory: int  # bytes that they may use between them
     total_steps: int = 0
     find_model: Callable[[str], Path] = Path  # the folder of what a user calls a model
+    agent_name: str = "This agent"  # as the user chose it, for messages
+    node_ranks: int = 1  # on this rank's node
+    _claimed: dict[str, float] = field(default_factory=dict)  # bytes on the node, by what they are for
 
-    def require_memory(self, bytes_per_slot: int, what: str, keys: str) -> None:
-        needed = bytes_per_slot * self.node_slots
-        if needed > self.node_memory:
+    def require_memory(self, bytes_per_slot: float, what: str, keys: str, bytes_per_rank: float = 0) -> None:
+        """Claim a share of the node's memory for `what`, or refuse the run, naming the `keys` that would lower it."""
+        needed = self._claimed[what] = bytes_per_slot * self.node_slots + bytes_per_rank * self.node_ranks
+        free = self.node_memory - (self.claimed_bytes - needed)
+        if needed > free:
+            beside = " beside the rest of the run" * (self.node_memory - free > 2**30 / 20)
             raise OarlockError(
-                f"{what} would take {needed / 2**30:,.1f} GiB on one node, where {self.node_memory / 2**30:,.1f} GiB "
-                f"are free. Lower {keys}, or use more nodes."
+                f"{what} would take {needed / 2**30:,.1f} GiB on one node, where {free / 2**30:,.1f} GiB "
+                f"are free{beside}. Lower {keys}, or use more nodes."
             )
+
+    @property
+    def claimed_bytes(self) -> float:
+        return sum(self._claimed.values())
 
     def fresh_weights(self, initialize: Callable[[Array], Tree]) -> Tree:
         """A collective: `initialize(key)` as rank 0 computes it, since linear algebra libraries round differently."""
@@ -42,10 +54,13 @@ class Context:
             return initialize(seeds.as_keys(key_data))
 
         key_data = seeds.key_data(self.seed, "weights", 0)[0]
+        shapes = jax.eval_shape(draw, key_data)
+        size = sum(like.size * like.dtype.itemsize for like in jax.tree.leaves(shapes))
+        self.require_memory(0, "The networks, as they train,", "the networks' sizes", _COPIES_OF_WEIGHTS * size)
         if self.comm.rank == 0:
             weights = jax.jit(draw, compiler_options={"xla_backend_optimization_level": 0})(key_data)
         else:
-            weights = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), jax.eval_shape(draw, key_data))
+            weights = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
         leaves, structure = jax.tree.flatten(weights)
         flat = self.comm.host_sum(np.concatenate([np.asarray(leaf).ravel() for leaf in leaves]))
         pieces = zip(leaves, np.split(flat, np.cumsum([leaf.size for leaf in leaves])), strict=False)

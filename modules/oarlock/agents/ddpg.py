@@ -34,7 +34,7 @@ class DDPG(OffPolicy):
     target_noise_clip: NonNegative
 
     def learner(self, context: Context) -> OffPolicyLearner:
-        require_bounded_box(context, "DDPG")
+        require_bounded_box(context)
         return OffPolicyLearner(self, context, DeterministicActorCritic(self, context.task.actions.shape))
 
 

@@ -66,5 +66,5 @@ class _Adviser:
         pass
 
     def _search_some(self, weights: Tree, state: Tree, obs: Tree, key_data: Array) -> tuple[Categoricals, Array]:
-        found = self._search(weights, state, obs, seeds.as_keys(key_data))
+        found = self._search(weights, state, obs, seeds.as_keys(key_data), explores=True)
         return Categoricals(jnp.log(found.probabilities)[:, None]), found.value

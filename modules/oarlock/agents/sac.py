@@ -15,6 +15,7 @@ from oarlock.agents.context import Context
 from oarlock.agents.off_policy.learner import OffPolicyLearner
 from oarlock.agents.off_policy.method import Keys
 from oarlock.agents.off_policy.settings import OffPolicy, require_bounded_box
+from oarlock.core.errors import OarlockError
 from oarlock.core.settings import Positive
 from oarlock.core.types import MASK, ActionShape, Array, Loss, Observation, Tree
 from oarlock.maths import normalizers
@@ -34,7 +35,9 @@ class SAC(OffPolicy):
         actions = context.task.actions.shape
         if len(actions.choices) == actions.size == 1 and self.quantiles == 1:
             return OffPolicyLearner(self, context, DiscreteSoftActorCritic(self, actions))
-        require_bounded_box(context, "SAC" if self.quantiles == 1 else "TQC")
+        if len(actions.choices) == actions.size == 1 and context.agent_name == "sac":
+            raise OarlockError(f"SAC drives the actions {context.task.actions.space} only with agent.quantiles=1.")
+        require_bounded_box(context)
         return OffPolicyLearner(self, context, SoftActorCritic(self, actions))
 
 

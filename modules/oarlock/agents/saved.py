@@ -1,5 +1,6 @@
 """A saved model, and the same as a policy for one raw environment."""
 
+import dataclasses
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,14 +8,18 @@ from typing import Any
 
 import jax
 import numpy as np
+from gymnasium.wrappers import NormalizeObservation
 
 from oarlock.agents.acting import Acting
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
+from oarlock.core.plain import to_plain
 from oarlock.core.protocols import Policy
 from oarlock.core.settings import build, describe
 from oarlock.core.types import MASK, Tree
 from oarlock.envs.actions import Actions
+from oarlock.envs.boundary import ObservationCheck
+from oarlock.envs.carryover import Carryover
 from oarlock.envs.masks import Masks
 from oarlock.envs.observations import Observations, is_stack
 from oarlock.envs.settings import EnvSettings, stored_settings
@@ -26,8 +31,17 @@ from oarlock.stores.files import DamagedError
 
 def model_card(policy: Policy, task: Task) -> dict[str, Any]:
     """What a model file needs, besides its weights, to act."""
+    try:
+        if not dataclasses.is_dataclass(policy):
+            raise TypeError(f"{type(policy).__name__} is no dataclass")
+        to_plain(description := describe(policy))
+    except TypeError as error:
+        raise OarlockError(
+            f"The agent's policy cannot be described in a model file: {error}. It must be a dataclass whose fields "
+            "are numbers, text, tuples, Flax modules or other dataclasses."
+        ) from error
     return {
-        "policy": describe(policy),
+        "policy": description,
         "env": describe(task.settings, named=False),
         "observation_space": space_to_json(task.observations.space),
         "action_space": space_to_json(task.actions.space),
@@ -69,6 +83,11 @@ class SavedModel:
             reason = str(error).partition("\n")[0].partition(" (https")[0].rstrip(".")
             raise DamagedError(folder, f"its weights do not match its {models.CARD} ({reason})") from error
 
+    @property
+    def lacks_its_normalizer(self) -> bool:
+        """Whether its observations were normalized by a wrapper, which is no part of the policy."""
+        return any(NormalizeObservation.__name__ in name for name in self.card["normalizers"])
+
     def env_settings(self) -> EnvSettings:
         try:
             return stored_settings(self.card["env"])
@@ -84,7 +103,15 @@ class SavedPolicy:
             acting.use(model.weights)
         self._write = model.observations.writer(self._obs)
         self._masks = model.mask_source and Masks(model.mask_source, model.actions, "The environment")
+        self._check = ObservationCheck(model.observations.space, "The environment")
+        self._lacks_statistics = model.lacks_its_normalizer
         self.reset(seed=0)
+
+    def restore_wrappers(self, env: Any) -> None:
+        """Give Gymnasium's normalizers among the wrappers of `env` the statistics of training, and freeze them."""
+        if missing := Carryover(env).freeze_at(self._model.card["normalizers"]):
+            raise OarlockError(f"This policy learned behind the wrapper {missing[0]}, which the environment lacks.")
+        self._lacks_statistics = False
 
     def reset(self, seed: int | None = None) -> None:
         """Call at each episode's start. A seed restarts the stream that sampled actions are drawn from."""
@@ -101,6 +128,11 @@ class SavedPolicy:
             warnings.warn(
                 "This policy learned under action masks. Without the info it may act illegally.", stacklevel=2
             )
+        if self._lacks_statistics:
+            warnings.warn(
+                "This policy learned behind NormalizeObservation. Call policy.restore_wrappers(env) first.",
+                stacklevel=2,
+            )
         if not self._model.agents:
             return self._act_for(None, self._masked(observation, info or {}, False), greedy)
         if not isinstance(observation, Mapping) or not set(map(str, observation)) <= set(self._model.agents):
@@ -114,8 +146,7 @@ class SavedPolicy:
         return self._masks.attach(observation, info, final) if self._masks else observation
 
     def _act_for(self, agent: Any, observation: Any, greedy: bool) -> Any:
-        self._model.observations.check(observation)
-        self._write(0, observation)
+        self._write(0, self._check(observation, {}))
         first, key = agent not in self._carries, seeds.key_data(self._seed, "act", self._steps)
         carry = self._model.policy.initial_carry(1) if first else self._carries[agent]
         action, self._carries[agent], _ = self._act[greedy](carry, self._obs, first, key)

@@ -19,6 +19,7 @@ from oarlock.core.types import MASK, Array, Observation, Tree
 from oarlock.envs.functional import FunctionalEnv
 from oarlock.envs.task import Task
 from oarlock.maths.distributions import split_keys
+from oarlock.maths.normalizers import as_the_critic_learns_it
 
 try:
     import mctx
@@ -47,30 +48,36 @@ class Search:
         self._assess, self._task, self._env = assess, task, task.functional
         self._simulations, self._gamma = simulations, gamma
 
-    def __call__(self, weights: Tree, state: Tree, obs: Observation, keys: Array) -> Found:
-        """From the simulator's states and their observations. Each row's key decides its tree's chance events."""
+    def __call__(self, weights: Tree, state: Tree, obs: Observation, keys: Array, explores: bool) -> Found:
+        """From the simulator's states and their observations. Each row's key decides its tree's chance events.
+
+        If it `explores`, Gumbel noise chooses the actions to try, so that those with low priors get their turn.
+        """
         logits, value = self._guess(weights, obs)
-        # mctx has one key for a whole batch, so it draws no noise: a tree must not depend on the others.
-        outcome = mctx.gumbel_muzero_policy(
-            weights,
-            jax.random.key(0),
-            mctx.RootFnOutput(prior_logits=logits, value=value, embedding=(state, jax.random.key_data(keys))),
-            self._expand,
-            self._simulations,
-            invalid_actions=obs[MASK] == 0 if MASK in obs else None,
-            gumbel_scale=0.0,
-        )
-        root = outcome.search_tree.summary()
+        root = mctx.RootFnOutput(prior_logits=logits, value=value, embedding=(state, jax.random.key_data(keys)))
+        illegal = obs[MASK] == 0 if MASK in obs else None
+
+        def grow(key: Array, root: Tree, illegal: Array | None) -> Tree:
+            root, illegal = jax.tree.map(lambda x: x[None], (root, illegal))
+            outcome = mctx.gumbel_muzero_policy(
+                weights, key, root, self._expand, self._simulations, illegal, gumbel_scale=float(explores)
+            )
+            return jax.tree.map(lambda x: x[0], (outcome.action, outcome.action_weights, outcome.search_tree.summary()))
+
+        # mctx has one key for a whole batch, and a tree must not depend on the others. So each is a batch of its own.
+        noise_keys = jax.vmap(lambda key: jax.random.fold_in(key, 1))(keys)
+        action, probabilities, summary = jax.vmap(grow)(noise_keys, root, illegal)
         # The visits are spread evenly at first, so they say less about the best action than the improved policy does.
-        tried = jnp.where(root.visit_counts > 0, outcome.action_weights + 1e-12, 0.0)
-        return Found(outcome.action, outcome.action_weights, (tried * root.qvalues).sum(axis=-1) / tried.sum(axis=-1))
+        tried = jnp.where(summary.visit_counts > 0, probabilities + 1e-12, 0.0)
+        return Found(action, probabilities, (tried * summary.qvalues).sum(axis=-1) / tried.sum(axis=-1))
 
     def _expand(self, weights: Tree, _: Array, action: Array, embedding: Tree) -> Tree:
         state, (now, later) = embedding[0], split_keys(seeds.as_keys(embedding[1]), 2)
         outcome = jax.vmap(self._env.step)(now, state, self._task.actions.to_env(action[:, None], jnp))
         logits, value = self._guess(weights, self._task.observations.convert(outcome.observation, jnp))
         discount = jnp.where(outcome.terminated, 0.0, self._gamma)
-        node = mctx.RecurrentFnOutput(reward=outcome.reward, discount=discount, prior_logits=logits, value=value)
+        reward = as_the_critic_learns_it(outcome.reward, weights["reward_scale"])
+        node = mctx.RecurrentFnOutput(reward=reward, discount=discount, prior_logits=logits, value=value)
         return node, (outcome.state, jax.random.key_data(later))
 
     def _guess(self, weights: Tree, obs: Observation) -> tuple[Array, Array]:
@@ -97,6 +104,6 @@ class Searching:
         self, params: Tree, carry: Tree, obs: Observation, first: Array, keys: Array, greedy: bool
     ) -> tuple[Array, Tree, dict[str, Array]]:
         keys = split_keys(keys, 2)
-        found = self._search(params, carry, obs, keys[0])
+        found = self._search(params, carry, obs, keys[0], explores=False)
         action = found.action if greedy else jax.vmap(jax.random.categorical)(keys[1], jnp.log(found.probabilities))
         return action[:, None], (), {}

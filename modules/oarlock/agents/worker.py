@@ -1,6 +1,5 @@
 """Collects experience: the policy acts, and the rank's environments step."""
 
-import math
 import time
 
 import jax
@@ -9,11 +8,11 @@ import numpy as np
 from oarlock.agents.acting import Acting
 from oarlock.core import seeds
 from oarlock.core.columns import by_slot, from_slots
-from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Environments, Group, Policy
 from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
 from oarlock.core.types import Array, Rollout, State, Tree
+from oarlock.envs.boundary import Place, require_finite, seems_finite
 from oarlock.envs.compiled import CompiledEnvironments, Running
 from oarlock.envs.idle import IdleEnvironments
 from oarlock.networks.compiling import compiled
@@ -47,7 +46,10 @@ class Worker:
         self._seconds["act"] += time.perf_counter() - began - stepping
 
         outcomes = {"reward": rollout.reward} | rollout.next_obs
-        if not all(map(_seems_finite, outcomes.values())):
+        if not self.envs.groups and not all(map(seems_finite, rollout.obs.values())):  # an episode's first, perhaps
+            for t in range(steps):
+                self._require_finite({name: x[t] for name, x in rollout.obs.items()}, slice(None), self._steps + t)
+        if not all(map(seems_finite, outcomes.values())):
             for t in range(steps):
                 self._require_finite({name: x[t] for name, x in outcomes.items()}, slice(None), self._steps + t + 1)
         self._steps += steps
@@ -98,7 +100,7 @@ class Worker:
                     _store(out.next_obs, t - 1, step.next_obs)
                     _store(out.info, t - 1, step.info)
                 if t < steps:
-                    if not all(map(_seems_finite, group.obs.values())):  # so that no simulator is given a NaN back
+                    if not all(map(seems_finite, group.obs.values())):  # so that no simulator is given a NaN back
                         self._require_finite(group.obs, group.columns, self._steps + t)
                     action, carries[number], extras = acting(carries[number], group.obs, group.first, own_keys[t])
                     out.first[t], out.action[t] = group.first, action
@@ -124,19 +126,8 @@ class Worker:
         return rollout
 
     def _require_finite(self, fields: dict[str, np.ndarray], columns: slice, step: int) -> None:
-        for name, array in fields.items():
-            if not np.isfinite(array).all():
-                where = np.argwhere(~np.isfinite(array))[0]
-                field = "observation" if name == "vector" else name
-                slot = self._slots.columns[columns][where[0]] // self._slots.seats
-                raise OarlockError(
-                    f"The environment in slot {slot} gave {array[tuple(where)]} in its {field} at its step {step}."
-                )
-
-
-def _seems_finite(x: np.ndarray) -> bool:
-    """Quick, and false for huge numbers too."""
-    return x.dtype.kind != "f" or math.isfinite(np.vdot(x, x))
+        slots = self._slots.columns[columns] // self._slots.seats
+        require_finite(fields, lambda column: Place("train", slots[column]), step)
 
 
 def _columns(rollout: Rollout, columns: slice) -> Rollout:

@@ -29,6 +29,7 @@ _UNSET = "unset"
 _INCIDENTAL = (
     *("seed", "run_dir", "resume", "config_dir", "tuned", "scale_with_ranks", "ranks_per_job", "max_minutes"),
     *("hang_timeout", "device", "threads", "checksum_every", "profile", "env.workers", "agent.rollouts_on_host"),
+    *("trust", "env.exclusive", "env.identify"),
     *("log", "eval", "video", "checkpoint", "wandb"),
 )
 

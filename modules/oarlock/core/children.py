@@ -1,12 +1,29 @@
-"""Child processes, which must not take themselves for ranks."""
+"""Environment variables, and child processes, which must not take themselves for ranks."""
 
+import contextlib
 import os
 import subprocess
 import sys
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 THREAD_VARIABLES = ("PJRT_NPROC", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "LP_NUM_THREADS")
+
+
+@contextlib.contextmanager
+def environment_variables(values: Mapping[str, str]) -> Iterator[None]:
+    """Set variables for a block only, so that no job changes the process for the next."""
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
 
 
 def child_environment() -> dict[str, str]:
@@ -15,7 +32,9 @@ def child_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith(launcher)}
 
 
-def python_child(module: str, *arguments: str, env: dict[str, str] | None = None, **popen: Any) -> subprocess.Popen:
+def python_child(
+    module: str, *arguments: str, env: dict[str, str] | None = None, stdin: int = subprocess.PIPE, **popen: Any
+) -> subprocess.Popen:
     """Run one of our modules in a new process that reads from a pipe and never receives the job's stop signals."""
     package_parent = str(Path(__file__).parents[2])
     start = (
@@ -25,4 +44,4 @@ def python_child(module: str, *arguments: str, env: dict[str, str] | None = None
     )
     command = [sys.executable, "-P", "-c", start, package_parent, module, *arguments]
     environment = child_environment() | (env or {})
-    return subprocess.Popen(command, stdin=subprocess.PIPE, env=environment, start_new_session=True, **popen)
+    return subprocess.Popen(command, stdin=stdin, env=environment, start_new_session=True, **popen)

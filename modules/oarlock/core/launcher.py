@@ -12,6 +12,9 @@ _LAUNCHERS = (
 
 def launched() -> tuple[int, int]:
     """The size and rank that the launcher announced. A batch script or an interactive shell is one process."""
+    if "PMI_PORT" in os.environ and "PMI_SIZE" not in os.environ:
+        # mpirun -pmi-port announces only how many ranks share this node.
+        return int(os.environ.get("MPI_LOCALNRANKS", 1)), int(os.environ.get("PMI_ID", 0))
     for size, rank in _LAUNCHERS:
         if size in os.environ and not (size.startswith("SLURM") and "SLURM_PTY_PORT" in os.environ):
             return int(os.environ[size]), int(os.environ.get(rank, 0))

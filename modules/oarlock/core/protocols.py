@@ -17,7 +17,7 @@ class Communicator(Protocol):
     seconds: float  # spent in collectives so far
 
     def sum(self, flat: Array) -> Array:
-        """Sum one float32 vector inside compiled code. Each call must depend on the result of the one before."""
+        """Sum one float32 vector inside compiled code. Sums are made in the order in which they are written."""
 
     def host_sum(self, values: Array) -> np.ndarray:
         """Sum an array in float64, outside compiled code."""

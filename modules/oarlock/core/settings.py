@@ -6,6 +6,7 @@ dataclass that receives it. Only dataclasses can be named, so a model file canno
 
 import dataclasses
 import pkgutil
+import types
 import typing
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, TypeVar
@@ -62,6 +63,8 @@ def describe(value: Any, named: bool = True) -> Any:
         return target | {name: describe(part, type(part) is not hints[name]) for name, part in parts.items()}
     if isinstance(value, tuple | list):
         return [describe(item) for item in value]
+    if isinstance(value, dict):
+        return {name: describe(item) for name, item in value.items()}
     return value
 
 
@@ -91,17 +94,54 @@ def _hints(kind: type) -> dict[str, Any]:
 
 
 def _convert(value: Any, hint: Any, key: str) -> Any:
-    options = (hint, *typing.get_args(hint))
-    section = next((option for option in options if dataclasses.is_dataclass(option) or _is_flax(option)), None)
-    if section is not None or hint is Any:
-        if isinstance(value, Mapping) and (section is not None or TARGET in value):
-            return build(value, key, typing.cast(Any, section))
-        if hint is Any or (value is None and type(None) in options):
-            return value
-        raise OarlockError(f"{key}={value} is not valid: {key} is a group of settings, each set as {key}.NAME=VALUE.")
+    if typing.get_origin(hint) is Annotated and _holds_sections(typing.get_args(hint)[0]):
+        hint = typing.get_args(hint)[0]
+    options = typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
+    if value is None and type(None) in options:
+        return None
+    if hint is Any:
+        return build(value, key) if isinstance(value, Mapping) and TARGET in value else value
+    if section := next(filter(_is_section, options), None):
+        if not isinstance(value, Mapping):
+            raise OarlockError(
+                f"{key}={value} is not valid: {key} is a group of settings, each set as {key}.NAME=VALUE."
+            )
+        return build(value, key, section)
+    if container := next(filter(_holds_sections, options), None):
+        return _convert_each(value, container, key)
     try:
         config = ConfigDict(coerce_numbers_to_str=True, arbitrary_types_allowed=True)
         return TypeAdapter(hint, config=config).validate_python(value)
     except ValidationError as error:
-        reason = error.errors()[0]["msg"].replace("Input", "it").replace("valid tuple", "list, such as [a,b]")
+        first = error.errors()[0]
+        reason = first["msg"].replace("Input", "it").replace("valid tuple", "list, such as [a,b]")
+        if first["type"] == "int_parsing_size":
+            reason = f"it is too large, as whole numbers go up to {2**63 - 1:,}"
         raise OarlockError(f"{key}={value} is not valid: {reason}.") from None
+
+
+def _convert_each(value: Any, container: Any, key: str) -> Any:
+    """A tuple, list or dict whose items are groups of settings."""
+    origin, hints = typing.get_origin(container), typing.get_args(container)
+    if issubclass(origin, Mapping):
+        if not isinstance(value, Mapping):
+            raise OarlockError(f"{key}={value} is not valid: it should be a mapping, such as {{a:{{...}}}}.")
+        return {name: _convert(item, hints[1], f"{key}.{name}") for name, item in value.items()}
+    if not isinstance(value, list | tuple):
+        raise OarlockError(f"{key}={value} is not valid: it should be a list, such as [{{...}},{{...}}].")
+    if origin is not tuple or hints[-1] is Ellipsis:
+        hints = (hints[0],) * len(value)
+    if len(value) != len(hints):
+        raise OarlockError(f"{key}={value} is not valid: it should have {len(hints)} items.")
+    items = [_convert(item, hints[at], f"{key}[{at}]") for at, item in enumerate(value)]
+    return items if origin is list else tuple(items)
+
+
+def _is_section(hint: Any) -> bool:
+    return isinstance(hint, type) and (dataclasses.is_dataclass(hint) or _is_flax(hint))
+
+
+def _holds_sections(hint: Any) -> bool:
+    """Whether a type is a group of settings, or has one within it. What annotates a type is no part of it."""
+    inner = typing.get_args(hint)[:1] if typing.get_origin(hint) is Annotated else typing.get_args(hint)
+    return _is_section(hint) or any(map(_holds_sections, inner))

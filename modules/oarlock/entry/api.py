@@ -25,20 +25,25 @@ def train(*overrides: str) -> Run:
     with listening(until_exit=False) as stop:
         from oarlock.entry.failures import whole_job
 
-        with whole_job(report=False) as (world, messages):
+        with whole_job(report=False) as launch:
+            from oarlock.entry.config import distrusting_unless_typed
             from oarlock.entry.job import run_job
 
-            return run_job(world, messages, stop, overrides, ["oarlock", "train"])
+            with distrusting_unless_typed(overrides):
+                return run_job(launch, stop, overrides, ["oarlock", "train"])
 
 
 def load_policy(
-    model: str | Path, pick: Literal["latest", "best"] | None = None, metric: str = "reward"
+    model: str | Path, pick: Literal["latest", "best"] | None = None, metric: str = "reward", trust: bool = False
 ) -> "SavedPolicy":
     """The policy in a model folder, a checkpoint, a run folder (its final model) or a W&B artifact. It needs no MPI.
 
-    With `pick`, `model` is a run or a folder of runs, and `metric` says what is best.
+    With `pick`, `model` is a run or a folder of runs, and `metric` says what is best. With `trust`, it may import
+    modules that lie in the folder being opened.
     """
     from oarlock.agents.saved import SavedModel, SavedPolicy
+    from oarlock.core.trust import distrusting
     from oarlock.entry.locating import locate_models
 
-    return SavedPolicy(SavedModel(locate_models([model], pick, metric)[0].folder))
+    with distrusting(trust, "pass trust=True"):
+        return SavedPolicy(SavedModel(locate_models([model], pick, metric)[0].folder))

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from oarlock.core.errors import OarlockError
+
 _TRAIN = """\
 Train an agent. Start it under mpirun for more than one rank:
 
@@ -70,10 +72,12 @@ def make_parser() -> argparse.ArgumentParser:
     add("model", metavar="MODEL", help=_MODEL)
     add("--onnx", type=Path, required=True, metavar="FILE")
     _add_picking(add, several=False)
+    _add_trust(add)
 
     add = command("dataset", "write the episodes that a world model has collected, in Minari's format")
     add("run", type=Path, metavar="RUN", help="a checkpoint, or a run folder (its newest checkpoint)")
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="a new folder")
+    _add_trust(add)
 
     command("doctor", "check MPI, placement, devices and rendering; time an allreduce")
     return parser
@@ -87,6 +91,11 @@ def _add_playing(add: Callable) -> None:
     add("--env-kwargs", type=_mapping, default={}, metavar="MAP", help="for gymnasium.make, such as '{g: 5}'")
     add("--backend", choices=["sync", "envpool", "jax"], help="whose simulator to use (default: the model's own)")
     add("--max-steps", type=_whole(1, 10**9), metavar="N", help="cut episodes there (default: as in training)")
+    _add_trust(add)
+
+
+def _add_trust(add: Callable) -> None:
+    add("--trust", action="store_true", help="import modules that lie in the folder being opened, too")
 
 
 def _add_picking(add: Callable, several: bool) -> None:
@@ -115,10 +124,9 @@ def _whole(lowest: int, highest: int) -> Callable[[str], int]:
 
 
 def _mapping(text: str) -> dict[str, Any]:
-    import hydra.errors
-    from hydra.core.override_parser.overrides_parser import OverridesParser
+    from oarlock.entry.composing import parse
 
-    with contextlib.suppress(hydra.errors.HydraException):
-        if isinstance(value := OverridesParser.create().parse_override(f"key={text}").value(), dict):
+    with contextlib.suppress(OarlockError):
+        if isinstance(value := parse(f"env.kwargs={text}").value(), dict):
             return value
     raise argparse.ArgumentTypeError(f"{text} is not a mapping, such as '{{name: value, other: [1, 2]}}'")

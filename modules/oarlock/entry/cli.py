@@ -57,25 +57,29 @@ def _train(options: Namespace, leftover: list[str]) -> None:
     with listening(until_exit=True) as stop:
         from oarlock.entry.failures import whole_job
 
-        with whole_job(report=True) as (world, messages):
+        with whole_job(report=True) as launch:
+            from oarlock.entry.config import distrusting_unless_typed
             from oarlock.entry.job import run_job, show_config
-            from oarlock.entry.sweep import Sweep
+            from oarlock.entry.sweep import Sweep, show_configs
             from oarlock.entry.sweep_plan import resumes_a_sweep
 
-            if options.cfg:
-                show_config(world, words)
-            elif options.multirun or world.gather(resumes_a_sweep(words))[0]:
-                Sweep(world, messages, stop, words, program).run()
-            else:
-                run_job(world, messages, stop, words, program)
+            with distrusting_unless_typed(words):
+                is_sweep = options.multirun or launch.world.gather(resumes_a_sweep(words))[0]
+                if options.cfg:
+                    (show_configs if is_sweep else show_config)(launch.world, words)
+                elif is_sweep:
+                    Sweep(launch, stop, words, program).run()
+                else:
+                    run_job(launch, stop, words, program)
 
 
 def _other(options: Namespace) -> None:
+    from oarlock.core.trust import distrusting
     from oarlock.entry.failures import whole_job
 
-    with whole_job(report=True) as (world, _):
+    with whole_job(report=True) as launch, distrusting(vars(options).get("trust", False), "add --trust"):
         from oarlock.entry import commands
 
-        if world.rank == 0 or options.command in _ON_ALL_RANKS:
-            getattr(commands, f"run_{options.command}")(world, options)
-        world.gather(None)
+        if launch.world.rank == 0 or options.command in _ON_ALL_RANKS:
+            getattr(commands, f"run_{options.command}")(launch, options)
+        launch.world.gather(None)

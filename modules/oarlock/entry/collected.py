@@ -12,6 +12,7 @@ from oarlock.agents.diamond.experience import unpack
 from oarlock.agents.saved import SavedModel
 from oarlock.core.errors import OarlockError
 from oarlock.core.slots import Slots
+from oarlock.core.trust import opening
 from oarlock.envs.datasets import Recording, write_dataset
 from oarlock.ranks.solo import Solo
 from oarlock.stores.checkpoints import INDEX, Checkpoints, saved_in
@@ -26,8 +27,9 @@ def save_dataset(run: Path, output: Path) -> None:
         raise OarlockError(f"{run} is no checkpoint, and no run that has one.")
     if output.exists():
         raise OarlockError(f"{output} exists already. Name a new folder.")
+    opening(found[0])
     model = SavedModel(found[0])
-    slots = Checkpoints(found[0].parent, Solo(), Slots(model.card["env"]["count"])).read(found[0]).slots
+    slots = Checkpoints(found[0].parent, Solo(), Slots(model.card["env"]["count"])).read(found[0]).state.slots
     shelves = [slot.get("agent", {}).get("episodes") for slot in slots]
     if not all(shelves):
         raise OarlockError(f"{found[0]} holds no episodes: only a world model that collects them keeps them.")

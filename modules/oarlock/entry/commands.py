@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from oarlock.core.errors import OarlockError
+from oarlock.core.trust import opening
+from oarlock.entry.failures import Launch
 from oarlock.entry.locating import Located, locate_models
-from oarlock.ranks.launch import World
 from oarlock.stores.files import writing
 
 log = logging.getLogger(__name__)
@@ -16,31 +17,31 @@ log = logging.getLogger(__name__)
 _HANG_SECONDS = 300
 
 
-def run_eval(world: World, options: Namespace) -> None:
+def run_eval(launch: Launch, options: Namespace) -> None:
     from oarlock.ranks.devices import claim_device
-    from oarlock.ranks.placement import limit_threads, locate_ranks
-    from oarlock.ranks.watchdog import watching
+    from oarlock.ranks.placement import limiting_threads, locate_ranks
 
-    found = _located(options)
-    limit_threads(1)  # the low bits of a sum depend on the threads that share it
-    with watching(world, _HANG_SECONDS):
+    found, world = _located(options), launch.world
+    # One thread, since the low bits of a sum depend on the threads that share it.
+    with limiting_threads(1), launch.watchdog.guarding(world, _HANG_SECONDS):
         claim_device("auto", world, locate_ranks(world).local_rank)
         from oarlock.entry.playing import evaluate
 
         evaluate(world, found, options)
 
 
-def run_play(world: World, options: Namespace) -> None:
+def run_play(launch: Launch, options: Namespace) -> None:
     from oarlock.entry.playing import play, play_replay
 
     path = Path(options.model).expanduser()
     if path.suffix == ".json" and path.name != "policy.json" and not path.is_dir():
+        opening(path.parent, is_collection=True)
         play_replay(path, options.video)
     else:
-        play(world, _located(options)[0], Namespace(**vars(options), suite=None))
+        play(launch.world, _located(options)[0], Namespace(**vars(options), suite=None))
 
 
-def run_models(world: World, options: Namespace) -> None:
+def run_models(launch: Launch, options: Namespace) -> None:
     from oarlock.stores.catalog import Record
     from oarlock.stores.models import read_card
 
@@ -53,7 +54,7 @@ def run_models(world: World, options: Namespace) -> None:
     _put_table(["model", "agent", "env", "seed", "step", options.metric, "generation", "parent"], rows, options)
 
 
-def run_plot(world: World, options: Namespace) -> None:
+def run_plot(launch: Launch, options: Namespace) -> None:
     from oarlock.analysis.curves import plot
     from oarlock.analysis.runs import find_runs
 
@@ -61,7 +62,7 @@ def run_plot(world: World, options: Namespace) -> None:
     log.info(f"The plot is {options.output}")
 
 
-def run_compare(world: World, options: Namespace) -> None:
+def run_compare(launch: Launch, options: Namespace) -> None:
     from oarlock.analysis.comparison import HEADER, compare
     from oarlock.analysis.runs import find_runs
 
@@ -72,28 +73,30 @@ def run_compare(world: World, options: Namespace) -> None:
     _put_table(HEADER, compare(find_runs(options.runs), options.metric, options.normalize), options)
 
 
-def run_export(world: World, options: Namespace) -> None:
+def run_export(launch: Launch, options: Namespace) -> None:
     (located,) = _located(options)
     from oarlock.agents.saved import SavedModel
 
     model = SavedModel(located.folder)
     from oarlock.agents.onnx import export
 
+    if model.lacks_its_normalizer:
+        log.warning("The graph takes observations as NormalizeObservation gives them: see policy.restore_wrappers.")
     with writing(options.onnx) as scratch:
         scratch.write_bytes(export(model))
     log.info(f"{located.name} is exported to {options.onnx}")
 
 
-def run_dataset(world: World, options: Namespace) -> None:
+def run_dataset(launch: Launch, options: Namespace) -> None:
     from oarlock.entry.collected import save_dataset
 
     save_dataset(options.run, options.output)
 
 
-def run_doctor(world: World, options: Namespace) -> None:
+def run_doctor(launch: Launch, options: Namespace) -> None:
     from oarlock.entry.doctor import examine
 
-    examine(world)
+    examine(launch.world)
 
 
 def _located(options: Namespace) -> list[Located]:

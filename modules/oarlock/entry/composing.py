@@ -1,8 +1,9 @@
 """Hydra's part of reading a config: the override grammar, and the config directories."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from oarlock.core.errors import OarlockError, suggest
+from oarlock.core.plain import TUPLE
 from oarlock.core.settings import TARGET, leaves
 
 _PACKAGE = Path(__file__).parents[1]
@@ -33,6 +35,7 @@ OPEN_SECTIONS = (
     *("curriculum.tasks.", "curriculum.buckets."),
 )
 _TEXT_KEYS = ("run_dir", "init_from", "config_dir", "eval.suite", "env.dataset")
+_FOR_USERS_CODE = ("env.kwargs", "env.wrappers", "curriculum.tasks", "curriculum.buckets", "hooks", "log.sinks")
 _ERRORS = (hydra.errors.HydraException, omegaconf.errors.OmegaConfBaseException, yaml.YAMLError, ValueError)
 
 
@@ -49,13 +52,24 @@ def parse(word: str) -> Override:
     key, _, value = word.partition("=")
     if key in _TEXT_KEYS and value not in ("", "null") and value[0] not in "'\"" and "${" not in value:
         word = as_text(key, value)  # a path is text, even with spaces, commas, brackets or leading zeros in it
-    try:
-        return OverridesParser.create().parse_override(word)
-    except hydra.errors.HydraException:
-        raise OarlockError(
-            f"Cannot read {word!r}. Settings are typed as KEY=VALUE with no spaces, lists as [1,2], "
-            "and text with special characters as 'KEY=\"text\"'."
-        ) from None
+    for spelling in (word, f"{key}={_without_parentheses(key, value)}")[: 1 + ("(" in value)]:
+        with suppress(hydra.errors.HydraException):
+            return OverridesParser.create().parse_override(spelling)
+    raise OarlockError(
+        f"Cannot read {word!r}. Settings are typed as KEY=VALUE with no spaces, lists as [1,2], "
+        "and text with special characters as 'KEY=\"text\"'."
+    )
+
+
+def _without_parentheses(key: str, value: str) -> str:
+    """Hydra has no tuples. For users' own code they are marked, and for Oarlock's settings a list serves."""
+    form = f"{{{{{TUPLE}:[{{}}]}}}}" if key.lstrip("+").startswith(_FOR_USERS_CODE) else "[{}]"
+    innermost = r"""(?:"[^"]*"|'[^']*')|(?<!\w)\(([^()]*)\)"""
+    while True:
+        before = value
+        value = re.sub(innermost, lambda m: m[0] if m[1] is None else form.format(m[1].rstrip(", ")), value)
+        if value == before:
+            return value
 
 
 class Composer:
@@ -78,6 +92,19 @@ class Composer:
         """The resolved config, with the name of its tuned file as `tuned`."""
         with self._explaining(overrides):
             return self._resolve(overrides)
+
+    def agent_files(self, agent: str) -> dict[str, str]:
+        """The files that an agent's config is merged from, in their order, each with the section that it fills."""
+        with self._explaining([choice := parse(as_text("agent", agent))]):
+            defaults = self.loader.compute_defaults_list("config", [str(choice.input_line)], RunMode.RUN).defaults
+        paths = {str(default.config_path): str(default.package) for default in defaults}
+        return {path: section for path, section in paths.items() if path.startswith("agent/")}
+
+    def keys_in(self, path: str, section: str) -> list[str]:
+        """The dotted keys that one file sets."""
+        loaded: Any = self.loader.repository.load_config(path)
+        values: Any = OmegaConf.to_container(loaded.config)
+        return [key for key, _ in leaves(values, f"{section}." if section else "")]
 
     def for_sweep(self, overrides: Sequence[Override]) -> DictConfig:
         """Unresolved, and with Hydra's own settings."""

@@ -3,6 +3,7 @@
 import functools
 import operator
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +14,29 @@ from pydantic import TypeAdapter, ValidationError
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.settings import TARGET
+from oarlock.core.trust import distrusting, opening
 from oarlock.entry.composing import GROUPS, Composer, as_text, config_folders, parse
+from oarlock.entry.tuning import LIKE, with_tuned_file
 from oarlock.stores.files import DamagedError
 from oarlock.stores.run_folder import CONFIG, holds_run
 
 _PER_RANK = ("env.count", "agent.minibatch_size", "agent.batch_size", "agent.buffer_size")
 
 
+def typed_values(words: Sequence[str]) -> dict[str, Any]:
+    """The settings that the words themselves give, by key."""
+    return {override.key_or_group: override.value() for override in map(parse, words)}
+
+
+def distrusting_unless_typed(words: Sequence[str]) -> AbstractContextManager:
+    """Only the user's own words can give trust, since any file may have come with the stranger's code."""
+    return distrusting(is_true(typed_values(words).get("trust")), "add trust=true")
+
+
 def load_config(words: Sequence[str], ranks: int) -> dict[str, Any]:
     """The resolved config, with global sizes. For a resumed run, it is the saved one with the typed changes."""
     config = _load(words, ranks)
+    config["agent"].pop(LIKE, None)
     # So that the run resumes from any directory.
     config["env"]["dataset"] = _absolute(config["env"].get("dataset"))
     if isinstance(teachers := config["agent"].get("teachers"), list):
@@ -47,18 +61,15 @@ def _load(words: Sequence[str], ranks: int) -> dict[str, Any]:
     config_dir = str(config_folders(str(typed["config_dir"]))[0]) if typed.get("config_dir") else None
     compose = Composer(config_dir)
     if is_true(typed.get("resume")) and (run_dir := typed.get("run_dir")):
-        run_dir = compose(overrides)["run_dir"] if "${" in str(run_dir) else run_dir
-        if saved := saved_config(Path(str(run_dir)).expanduser()):
+        run_dir = Path(str(compose(overrides)["run_dir"] if "${" in str(run_dir) else run_dir)).expanduser()
+        if saved := saved_config(run_dir):
+            opening(run_dir)
             config_dir = config_dir if "config_dir" in typed else saved.get("config_dir")
             still_there = config_dir if config_dir and Path(config_dir).is_dir() else None
             return _on_top_of(saved, overrides, Composer(still_there), ranks) | {"config_dir": config_dir}
     config = compose(overrides)
-    # A tuned file can serve one back end, as ppo/CartPole-v1.jax does, or a whole namespace, as ppo/ALE does.
-    agent, env = config["agent"]["name"], config["env"]
-    names = f"{env['id']}.{env['backend']}", env["id"], str(env["id"]).rpartition(":")[2].partition("/")[0]
-    tuned = next((f"{agent}/{name}" for name in names if compose.has(f"tuned/{agent}/{name}")), "none")
-    if "tuned" not in typed and tuned not in ("none", config["tuned"]):
-        config = compose([*overrides, parse(as_text("tuned", tuned))])
+    if "tuned" not in typed:
+        config = with_tuned_file(compose, overrides, config)
     if is_true(config["scale_with_ranks"]):
         _scale(config, _PER_RANK, ranks)
     return config | {"config_dir": config_dir}
@@ -94,9 +105,10 @@ def _on_top_of(saved: dict[str, Any], overrides: Sequence[Override], compose: Co
     known = ("agent", "env") if compose.has(f"agent/{choices['agent']}") else ("env",)
     groups = [parse(as_text(group, choices[group])) for group in known]
     defaults = compose([*groups, parse("tuned=none")])
-    defaults["env"] |= {"preprocess": False, "masks": False}  # these two lines stand for what such a run did
+    # These two lines stand for what such a run did.
+    defaults["env"] |= {"preprocess": False, "masks": False, "press_fire": saved["env"].get("backend") == "envpool"}
     defaults["agent"] |= {"encoder": "none"} if "encoder" in defaults["agent"] else {}
-    config = _merged(defaults, saved)
+    config = _merged(defaults, saved) | {"trust": False}
     for override in values:
         path, change = override.key_or_group.split("."), override.value()
         if "${" in str(change):  # it means what it meant at the first launch of the same command

@@ -1,6 +1,5 @@
 """oarlock doctor: whether this machine, or this allocation, is ready to train."""
 
-import contextlib
 import importlib.util
 import logging
 import statistics
@@ -13,22 +12,26 @@ import numpy as np
 
 from oarlock.core.errors import OarlockError
 from oarlock.entry.provenance import versions
-from oarlock.envs.rendering import make_rendering
+from oarlock.envs.rendering import rendering
 from oarlock.envs.settings import EnvSettings
 from oarlock.envs.task import Task
 from oarlock.logs.video import recording
 from oarlock.ranks.devices import claim_device
 from oarlock.ranks.launch import World
-from oarlock.ranks.placement import free_memory, limit_threads, locate_ranks
+from oarlock.ranks.placement import Placement, free_memory, limiting_threads, locate_ranks
 
 log = logging.getLogger(__name__)
 
 
 def examine(world: World) -> None:
     placement = locate_ranks(world)
-    limit_threads(placement.cores)
+    with limiting_threads(placement.threads):
+        _report(world, placement)
+
+
+def _report(world: World, placement: Placement) -> None:
     device = claim_device("auto", world, placement.local_rank)
-    reports = world.gather({"cores": placement.cores, "memory": free_memory(), "versions": versions()})
+    reports = world.gather({"cores": placement.threads, "memory": free_memory(), "versions": versions()})
     log.info(f"versions   {', '.join(f'{name} {version}' for name, version in versions().items())}")
     if odd := [rank for rank, report in enumerate(reports) if report["versions"] != reports[0]["versions"]]:
         raise OarlockError(f"Rank {odd[0]} has other versions than rank 0: {reports[odd[0]]['versions']}.")
@@ -66,9 +69,9 @@ def _time_allreduce(world: World, floats: int) -> float:
 def _try_filming(env_id: str) -> str:
     try:
         task = Task(EnvSettings(env_id, 1, "sync", {}, []))
-        with contextlib.closing(make_rendering(task)) as env, tempfile.TemporaryDirectory() as folder:
+        with rendering(task) as env, tempfile.TemporaryDirectory() as folder:
             env.reset(seed=0)
-            frame = np.asarray(env.render())
+            frame = env.render()
             with recording(Path(folder, "trial.mp4"), frame.shape[1], frame.shape[0], 30) as video:
                 video.write(frame.tobytes())
     except Exception as error:

@@ -6,37 +6,56 @@ import logging
 import socket
 import traceback
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from oarlock.core.errors import OarlockError
 from oarlock.logs.messages import Messages, messages
 from oarlock.ranks.launch import World, join
 from oarlock.ranks.solo import Solo
+from oarlock.ranks.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
 
+class Launch(NamedTuple):
+    """What a process has from its start, whichever jobs it then runs."""
+
+    world: World
+    messages: Messages
+    watchdog: Watchdog
+
+
 @contextlib.contextmanager
-def whole_job(report: bool) -> Iterator[tuple[World, Messages]]:
+def whole_job(report: bool) -> Iterator[Launch]:
     """Join the job. With `report`, a lone process too shows its failure and exits, instead of raising it."""
-    world = join()
-    with messages(world.rank) as held:
-        try:
-            yield world, held
-        except BaseException as error:
-            if isinstance(error, OarlockError):
-                text = str(error)
-            elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-                text = f"The disk is full: {error}. Earlier checkpoints are whole: make room, then use resume=true."
-            elif isinstance(error, KeyboardInterrupt):
-                text = "Interrupted."
-            else:
-                place = f"Rank {world.team[world.rank]} on {socket.gethostname()}"
-                text = f"{place} failed.\n{traceback.format_exc().rstrip()}"
-            if not isinstance(world, Solo):
-                world.fail(text)
-            log.log(logging.ERROR if report else logging.DEBUG, text)
-            with contextlib.suppress(OSError):  # a full disk must not hide the first error
-                world.on_abort()
-            if report:
-                raise SystemExit(1) from None
-            raise
+    with contextlib.closing(Watchdog()) as watchdog:
+        world = join()
+        with messages(world.rank) as held:
+
+            def record(text: str) -> None:
+                held.close_file()  # the first rank to know writes the report there, and rank 0 only shows it
+                watchdog.reporter.record(text)
+
+            world.on_failure = record
+            try:
+                yield Launch(world, held, watchdog)
+            except BaseException as error:
+                text = _report_of(error, world)
+                if not isinstance(world, Solo):
+                    world.fail(text)
+                log.log(logging.ERROR if report else logging.DEBUG, text)
+                with contextlib.suppress(OSError):  # a full disk must not hide the first error
+                    world.on_abort()
+                if report:
+                    raise SystemExit(1) from None
+                raise
+
+
+def _report_of(error: BaseException, world: World) -> str:
+    if isinstance(error, OarlockError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"The disk is full: {error}. Earlier checkpoints are whole: make room, then use resume=true."
+    if isinstance(error, KeyboardInterrupt):
+        return "Interrupted."
+    return f"Rank {world.team[world.rank]} on {socket.gethostname()} failed.\n{traceback.format_exc().rstrip()}"

@@ -1,7 +1,9 @@
 """One training job: check the settings, claim this rank's share of the machine, and run."""
 
+import contextlib
 import dataclasses
 import importlib.util
+import logging
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,25 +14,25 @@ from oarlock.core.errors import OarlockError
 from oarlock.core.settings import build
 from oarlock.entry.api import Run
 from oarlock.entry.config import load_config
+from oarlock.entry.failures import Launch
 from oarlock.entry.settings import Settings
 from oarlock.entry.stopping import StopRequest
-from oarlock.logs.messages import Messages
 from oarlock.ranks.devices import claim_device
 from oarlock.ranks.launch import World
-from oarlock.ranks.placement import Placement, limit_threads, locate_ranks
-from oarlock.ranks.watchdog import watching
-from oarlock.stores.run_folder import check_usable, default_run_dir
+from oarlock.ranks.placement import Placement, limiting_threads, locate_ranks
+from oarlock.stores.run_folder import check_usable, default_run_dir, short
+
+log = logging.getLogger(__name__)
 
 
-def show_config(world: World, words: Sequence[str]) -> None:
-    config = load_config(words, world.size)
+def show_config(world: World, words: Sequence[str], ranks: int | None = None, heading: str = "") -> None:
+    config = load_config(words, ranks or world.size)
     if world.rank == 0:
-        print(yaml.safe_dump(config, sort_keys=False), end="")
+        print(heading + yaml.safe_dump(config, sort_keys=False), end="")
 
 
 def run_job(
-    world: World,
-    messages: Messages,
+    launch: Launch,
     stop: StopRequest,
     words: Sequence[str],
     program: list[str],
@@ -38,12 +40,21 @@ def run_job(
     only_check: bool = False,
 ) -> Run:
     """A sweep gives the placement, since it knows of the ranks that run other jobs."""
+    world, messages, watchdog = launch
     placement = placement or locate_ranks(world)
     settings = _checked_settings(world, words)
+    run_dir = Path(str(settings.run_dir))
+    if signal := next(filter(None, world.gather(stop.earlier_signal(str(run_dir)))), None):
+        log.warning(f"{signal} has stopped this program's training, so the run in {short(run_dir)} does not start.")
+        return Run(run_dir, "stopped", {})
     stop.max_seconds = 60 * (settings.max_minutes or math.inf)
-    limit_threads(settings.threads or placement.cores)
 
-    with watching(world, settings.hang_timeout) as watchdog:
+    with (
+        limiting_threads(settings.threads or placement.threads),
+        watchdog.guarding(world, settings.hang_timeout),
+        contextlib.ExitStack() as stack,
+    ):
+        watchdog.watch_start(run_dir)
         with watchdog.patience():
             device = claim_device(settings.device, world, placement.local_rank)
             # These import JAX, so the mistakes above are reported sooner.
@@ -51,11 +62,8 @@ def run_job(
             from oarlock.entry.outputs import Job
             from oarlock.entry.parts import Parts
 
-            parts = Parts(settings, Job(world, placement, device, watchdog, messages, program, list(words)))
-        if only_check:
-            parts.envs.close()
-            return Run(parts.dir, "stopped", {})
-        return wiring.run(parts, stop)
+            parts = Parts(settings, Job(world, placement, device, watchdog, messages, program, list(words)), stack)
+        return Run(parts.dir, "stopped", {}) if only_check else wiring.run(parts, stop, stack)
 
 
 def check_settings(settings: Settings, ranks: int) -> None:
@@ -83,6 +91,4 @@ def _checked_settings(world: World, words: Sequence[str]) -> Settings:
     run_dir = world.gather(str(Path(run_dir).expanduser().absolute()))[0]
     if world.rank == 0:
         check_usable(Path(run_dir), settings.resume)
-    return dataclasses.replace(
-        settings, run_dir=run_dir, schedule_steps=settings.schedule_steps or settings.total_steps
-    )
+    return dataclasses.replace(settings, run_dir=run_dir)

@@ -16,6 +16,7 @@ from typing import NamedTuple, get_args
 
 from oarlock.core.children import python_child
 from oarlock.core.errors import OarlockError
+from oarlock.core.trust import opening
 from oarlock.stores import catalog, models
 
 DOWNLOAD_SECONDS = 300
@@ -34,7 +35,7 @@ class Located(NamedTuple):
 def locate_models(
     names: Sequence[str | Path], pick: catalog.Pick | None = None, metric: str = "reward", count: int = 1
 ) -> list[Located]:
-    """One model for each name, or else a pick among all the models below them."""
+    """One model for each name, or else a pick among all the models below them. The code beside them is distrusted."""
     if pick not in (None, *get_args(catalog.Pick)):
         raise OarlockError(f"pick={pick} is not valid: it is latest or best.")
     places = {}
@@ -43,10 +44,16 @@ def locate_models(
             raise OarlockError(f"{name}: a model is a path or a wandb:// artifact, and {scheme[0]} is not known.")
         places[name] = _download(name) if scheme else Path(name).expanduser()
     if pick is None:
-        return [Located(name, models.find_model(place)) for name, place in places.items()]
-    fetched = {place: name for name, place in places.items() if name.startswith("wandb://")}
-    picked = catalog.pick(catalog.records_in(places.values()), pick, metric, count)
-    return [Located(fetched.get(record.folder, str(record.folder)), record.folder) for record in picked]
+        found = [Located(name, models.find_model(place)) for name, place in places.items()]
+    else:
+        fetched = {place: name for name, place in places.items() if name.startswith("wandb://")}
+        picked = catalog.pick(catalog.records_in(places.values()), pick, metric, count)
+        found = [Located(fetched.get(record.folder, str(record.folder)), record.folder) for record in picked]
+    for place in places.values():
+        opening(place, is_collection=True)
+    for located in found:
+        opening(located.folder)
+    return found
 
 
 def folder_of(model: str) -> Path:

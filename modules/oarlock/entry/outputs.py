@@ -3,7 +3,6 @@
 import logging
 import os
 import shlex
-import shutil
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
@@ -14,10 +13,12 @@ from typing import Any
 import jax
 import yaml
 
-from oarlock.core.progress import Progress
 from oarlock.core.protocols import Agent, Sink
+from oarlock.entry.config import typed_values
 from oarlock.entry.provenance import git, provenance
+from oarlock.entry.restarts import Change
 from oarlock.entry.settings import Settings
+from oarlock.entry.tuning import LIKE, unused_tuned_file
 from oarlock.logs import console, tables
 from oarlock.logs.messages import Messages
 from oarlock.logs.video import videos_in
@@ -44,10 +45,14 @@ class Job:
     words: list[str]
 
 
-def begin_folder(folder: run_folder.RunFolder, job: Job, config: dict[str, Any], timesteps: int) -> None:
-    facts = provenance(shlex.join([*job.program, *job.words]), job.placement.hosts, job.world.library)
-    facts |= {"device": job.device, "from_step": timesteps}
+def begin_folder(
+    folder: run_folder.RunFolder, job: Job, config: dict[str, Any], facts: dict[str, Any], timesteps: int
+) -> None:
+    """Record this launch with its `facts`, and drop the videos and results from after `timesteps`. Models stay."""
+    command = shlex.join([*job.program, *job.words])
+    facts = provenance(command, job.placement.hosts, job.world.library) | {"device": job.device} | facts
     earlier = folder.record()
+    job.watchdog.own_folder(folder.path)
     launches = [*earlier.get("earlier_launches", []), {key: earlier.get(key) for key in facts}] if earlier else []
     folder.report("running", **facts, earlier_launches=launches)
     job.world.on_abort = lambda: folder.report("failed")
@@ -64,11 +69,12 @@ def begin_folder(folder: run_folder.RunFolder, job: Job, config: dict[str, Any],
             video.unlink()
     if (folder.path / results.NAME).exists():
         results.Results(folder.path / results.NAME).forget_training_after(timesteps)
-    if timesteps == 0:
-        shutil.rmtree(folder.path / "models", ignore_errors=True)
 
 
-def banner(settings: Settings, job: Job, agent: Agent, seats: int) -> Iterator[str]:
+def banner(
+    settings: Settings, job: Job, agent: Agent, seats: int, is_new: bool, differences: list[Change] | None
+) -> Iterator[str]:
+    """`differences` are from the settings of the model that the run starts from, if any."""
     turn = agent.steps_per_turn * settings.env.count * seats
     hosts = ", ".join(f"{n} on {host}" for host, n in Counter(job.placement.hosts).items())
     sizes = {name: sum(x.size for x in jax.tree.leaves(part)) for name, part in agent.weights().items()}
@@ -77,10 +83,24 @@ def banner(settings: Settings, job: Job, agent: Agent, seats: int) -> Iterator[s
     sources = f"{settings.env.count} environments{f' of up to {seats} agents' * (seats > 1)}"
     yield f"  steps    {settings.total_steps:,}, in turns of {turn:,} from {sources}"
     yield f"  weights  {', '.join(f'{name} {size:,}' for name, size in sizes.items() if size)}"
-    yield f"  tuned    {'none' if settings.tuned == 'none' else f'conf/tuned/{settings.tuned}.yaml'}"
+    yield f"  tuned    {_tuned(settings, job, is_new)}"
+    if differences is not None:
+        changed = f"changing {', '.join(map(str, differences))}" if differences else "with the same settings"
+        yield f"  parent   {settings.init_from}, {changed}"
     yield f"  folder   {run_folder.short(Path(str(settings.run_dir)))}"
     if seats == 1 and (spare := -settings.total_steps % turn):
         yield f"total_steps is rounded up to {settings.total_steps + spare:,}, a whole number of turns."
+
+
+def _tuned(settings: Settings, job: Job, is_new: bool) -> str:
+    if settings.tuned != "none":
+        return f"conf/tuned/{settings.tuned}.yaml"
+    if "tuned" in typed_values(job.words) or not is_new:  # a resumed run's config files may be gone
+        return "none"
+    if unused := unused_tuned_file(settings.config_dir, settings.agent["name"], vars(settings.env)):
+        line = f"{LIKE}: {unused.partition('/')[0]}"
+        return f"none; conf/tuned/{unused}.yaml is not in use. The line '{line}' in the agent's file inherits it"
+    return "none"
 
 
 def local_sinks(run_dir: Path, settings: Settings, timesteps: int) -> Iterator[Sink]:
@@ -96,11 +116,9 @@ def local_sinks(run_dir: Path, settings: Settings, timesteps: int) -> Iterator[S
         yield TensorBoard(run_dir / "tensorboard", timesteps)
 
 
-def open_wandb(
-    run_dir: Path, settings: Settings, config: dict[str, Any], progress: Progress, stack: ExitStack
-) -> WandB:
+def open_wandb(run_dir: Path, settings: Settings, config: dict[str, Any], timesteps: int, stack: ExitStack) -> WandB:
     wandb = stack.enter_context(closing(WandB(run_dir, settings.wandb, config, settings.log.wandb_finish_seconds)))
     for row in tables.read_rows(run_dir / "progress.csv"):
-        if row["timesteps"] <= progress.timesteps:
+        if row["timesteps"] <= timesteps:
             wandb.write(row)
     return wandb

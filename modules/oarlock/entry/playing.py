@@ -18,12 +18,14 @@ from oarlock.core.errors import OarlockError
 from oarlock.core.types import Episode
 from oarlock.entry.locating import Located
 from oarlock.entry.suite_files import find_suite, read_suite
-from oarlock.envs.rendering import make_rendering
+from oarlock.envs.boundary import Place
+from oarlock.envs.rendering import rendering
 from oarlock.envs.task import Task
 from oarlock.logs.video import filming
 from oarlock.ranks.launch import World
 from oarlock.stores import models, results
 from oarlock.training.evaluation import Manner, Watcher, scores_of
+from oarlock.training.findings import Findings
 from oarlock.training.replays import Replay
 from oarlock.training.suites import EPISODES, Entry, Suite, SuiteEvaluator
 
@@ -88,8 +90,12 @@ def _prepare(world: World, located: Located, options: Namespace) -> tuple[SavedM
     suite = Suite(suite.name, {name: dataclasses.replace(entry, **typed) for name, entry in suite.entries.items()})
     seed = model.card["seed"] if options.seed is None else options.seed
     manner = Manner(not options.sample, options.search, model.card["gamma"])
+    findings = Findings(
+        model.card["normalizers"], {model.card["env"]["id"]} if model.card["reports_success"] else set()
+    )
+    limits = seed, model.card["max_steps"]
     try:
-        return model, SuiteEvaluator(suite, model.policy, model, world, seed, model.card["max_steps"], manner)
+        return model, SuiteEvaluator(suite, model.policy, model, world, *limits, manner, findings)
     except OarlockError as error:
         raise OarlockError(f"{located.name}: {error}") from error
 
@@ -117,7 +123,7 @@ def _summary(located: Located, suite: Suite, played: dict[str, list[Episode]]) -
 @contextlib.contextmanager
 def _showing(task: Task, video: Path | None) -> Iterator[tuple[Any, Watcher]]:
     if video:
-        with contextlib.closing(make_rendering(task)) as env, filming(env, video) as add_frame:
+        with rendering(task) as env, filming(env, video) as add_frame:
             yield env, add_frame
         log.info(f"The video is {video}")
         return
@@ -125,5 +131,5 @@ def _showing(task: Task, video: Path | None) -> Iterator[tuple[Any, Watcher]]:
         raise OarlockError(f"{task.settings.id} has no human render mode. Film it with --video FILE.")
     if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"))):
         raise OarlockError("There is no display to play on. Film it with --video FILE.")
-    with contextlib.closing(task.make(render_mode="human")) as env:
+    with contextlib.closing(task.make(Place("video", task.home), render_mode="human")) as env:
         yield env, lambda: None  # in this mode an environment draws itself

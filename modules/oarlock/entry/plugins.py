@@ -2,14 +2,18 @@
 
 import dataclasses
 import inspect
+import logging
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 from oarlock.agents.context import Algorithm
 from oarlock.core.errors import OarlockError
+from oarlock.core.plain import with_tuples
 from oarlock.core.settings import TARGET, build, locate
 from oarlock.networks.torso import Torso
+
+log = logging.getLogger(__name__)
 
 
 def build_algorithm(agent: dict[str, Any]) -> Algorithm:
@@ -36,7 +40,9 @@ def factories(entries: Sequence[dict[str, Any]], key: str, first: str, methods: 
         name, kind = f"{key}[{number}], {entry[TARGET]},", locate(entry[TARGET], f"{key}[{number}].{TARGET}")
         if not isinstance(kind, type) or not all(method in dir(kind) for method in methods):
             raise OarlockError(f"{name} must be a class with the methods {' and '.join(methods)}.")
-        arguments = {name: value for name, value in entry.items() if name != TARGET}
+        if callable(getattr(kind, "state", None)) and "due" in methods and "restore" not in dir(kind):
+            log.warning(f"{name} has state() but no restore(state), so a resumed run will start it afresh.")
+        arguments = {name: with_tuples(value) for name, value in entry.items() if name != TARGET}
         try:
             inspect.signature(kind).bind(None, **arguments)
         except TypeError as error:

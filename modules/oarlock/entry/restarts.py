@@ -10,13 +10,17 @@ import numpy as np
 from oarlock.agents.saved import require_known_layout
 from oarlock.core.errors import OarlockError, suggest
 from oarlock.core.protocols import Agent
-from oarlock.core.settings import leaves
+from oarlock.core.settings import TARGET, leaves
 from oarlock.core.types import Tree
 from oarlock.entry.composing import OPEN_SECTIONS
+from oarlock.entry.config import saved_config, typed_values
 from oarlock.entry.locating import locate_models
+from oarlock.entry.settings import Settings
+from oarlock.envs.carryover import Statistics
 from oarlock.envs.observations import Observations
 from oarlock.stores import models
 
+_OF_THE_LAUNCH = ("resume", "run_dir", "trust")
 _SHARED = ("normalizer", "encoder", "memory")
 _ALWAYS_FIXED = (
     *("seed", "env.id", "env.count", "env.kwargs", "env.wrappers", "env.preprocess", "env.masks", "env.stagger"),
@@ -39,7 +43,7 @@ def changes(saved: dict[str, Any], config: dict[str, Any]) -> list[Change]:
     # A key that was not saved did not exist yet, which matters only if it is now set and cannot change.
     keys = [*(key for key in old if old[key] != {}), *(key for key in new if key.startswith(OPEN_SECTIONS))]
     keys += [key for key in _ALWAYS_FIXED if new.get(key)]
-    found = (Change(key, old.get(key), new.get(key)) for key in dict.fromkeys(keys) if key not in ("resume", "run_dir"))
+    found = (Change(key, old.get(key), new.get(key)) for key in dict.fromkeys(keys) if key not in _OF_THE_LAUNCH)
     return [change for change in found if change.old != change.new]
 
 
@@ -67,8 +71,30 @@ def shape_difference(ours: Tree, theirs: Tree) -> str | None:
     return None
 
 
-def start_from(agent: Agent, model: str, parts: Sequence[str] | None, observations: Observations) -> dict[str, Any]:
-    """Gives the new run's lineage. What the networks read through comes with any part, which is useless without it."""
+class Parent(NamedTuple):
+    """The model that a new run starts from."""
+
+    lineage: dict[str, Any]  # for the new run's models
+    differences: list[Change]  # from its settings to the new run's
+    normalizers: Statistics
+
+
+def schedule_span(settings: Settings, words: Sequence[str], record: dict[str, Any]) -> tuple[int, bool]:
+    """The schedules' span, and whether the user chose it. One that was never chosen grows with total_steps.
+
+    `record` is that of the run being resumed. An older one does not tell, and counts as chosen.
+    """
+    span, total = settings.schedule_steps, settings.total_steps
+    if span is None:
+        return total, False
+    if "schedule_steps" in typed_values(words) or record.get("schedule_steps_typed", True):
+        return span, True
+    return max(span, total), False
+
+
+def start_from(agent: Agent, config: dict[str, Any], observations: Observations) -> Parent:
+    """Load the weights of `init_from`. What the networks read through comes with any part, which needs it."""
+    model, parts = config["init_from"], config["init_parts"]
     (parent,) = locate_models([model])
     ours, saved, card = agent.weights(), models.read_weights(parent.folder), models.read_card(parent.folder)
     require_known_layout(parent.folder, card, observations)
@@ -83,7 +109,19 @@ def start_from(agent: Agent, model: str, parts: Sequence[str] | None, observatio
             "agent.normalize_observations, or take fewer parts with init_parts."
         )
     agent.load_weights(taken)
-    return {"parent": parent.identity, "generation": card["generation"] + 1}
+    lineage = {"parent": parent.identity, "generation": card["generation"] + 1}
+    return Parent(lineage, _differences(parent.folder, card, config), card["normalizers"])
+
+
+def _differences(folder: Path, card: dict[str, Any], config: dict[str, Any]) -> list[Change]:
+    """How a run's agent and environment differ from a model's. Older models leave the agent's to their run folder."""
+    agent, run = card["agent_settings"], models.run_of(folder)
+    if agent is None:
+        agent = ((run and saved_config(run)) or {}).get("agent") or {"name": card["agent"]}
+    if agent.get("name") != config["agent"]["name"]:  # most of their keys cannot be compared
+        shared = config["agent"].keys() - {TARGET}
+        agent = {name: value for name, value in agent.items() if name in shared}
+    return changes({"agent": agent, "env": card["env"]}, {name: config[name] for name in ("agent", "env")})
 
 
 def lineage(checkpoints: Sequence[Path], observations: Observations) -> dict[str, Any]:

@@ -51,6 +51,7 @@ class Settings:
     scale_with_ranks: bool
     run_dir: Annotated[str, Field(min_length=1)] | None
     resume: bool
+    trust: bool
     init_from: str | None
     init_parts: tuple[str, ...] | None
     max_minutes: NonNegative | None

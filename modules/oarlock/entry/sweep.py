@@ -15,11 +15,11 @@ from oarlock.core.settings import build, describe
 from oarlock.entry import searching
 from oarlock.entry.api import Run
 from oarlock.entry.config import load_config, saved_config
-from oarlock.entry.job import check_settings, run_job
+from oarlock.entry.failures import Launch
+from oarlock.entry.job import check_settings, run_job, show_config
 from oarlock.entry.settings import Settings
 from oarlock.entry.stopping import StopRequest, resume_command
 from oarlock.entry.sweep_plan import FORMAT, RECORD, PlannedJob, SweepPlan
-from oarlock.logs.messages import Messages
 from oarlock.ranks.launch import World
 from oarlock.ranks.placement import locate_ranks
 from oarlock.stores import models, run_folder
@@ -36,10 +36,10 @@ class _Checked(NamedTuple):
 
 
 class Sweep:
-    def __init__(
-        self, world: World, messages: Messages, stop: StopRequest, words: Sequence[str], program: list[str]
-    ) -> None:
-        self._world, self._messages, self._stop, self._program = world, messages, stop, program
+    def __init__(self, launch: Launch, stop: StopRequest, words: Sequence[str], program: list[str]) -> None:
+        world = launch.world
+        self._launch, self._world, self._messages = launch, world, launch.messages
+        self._stop, self._program = stop, program
         self._placement = locate_ranks(world)
         self.plan = SweepPlan(words, world.size, Path(world.gather(str(run_folder.default_sweep_dir()))[0]))
         self._words = list(words)
@@ -139,12 +139,13 @@ class Sweep:
 
         world, placement = self._world, self._placement.among(self._world.team)
         try:
-            run = run_job(world, self._messages, self._stop, job.words, self._program, placement, only_check)
+            run = run_job(self._launch, self._stop, job.words, self._program, placement, only_check)
         except DivergedError as error:  # on all of the job's ranks at once, so they can go on together
             log.warning(str(error))
             world.on_abort()
+            self._launch.watchdog.release(world)
             run = Run(Path(), "failed", {})
-        world.on_abort, world.on_pulse, world.longest_wait = lambda: None, lambda working: None, math.inf
+        world.on_abort = lambda: None
         jax.clear_caches()  # compiled code holds on to the agent and its replay
         gc.collect()
         return run
@@ -165,6 +166,17 @@ class Sweep:
                 record: dict[str, Any] = {"format": FORMAT, "status": status, "settings": self.plan.saved_words}
                 record["swept"] = list(self.plan.swept)
                 write_json(self.plan.folder / RECORD, record)
+
+
+def show_configs(world: World, words: Sequence[str]) -> None:
+    """Print the config of each job of a sweep, as YAML documents."""
+    plan = SweepPlan(words, world.size, run_folder.default_sweep_dir())
+    if not plan.is_grid:
+        raise OarlockError(
+            "A search chooses its jobs as it goes, so --cfg has none to show. Leave out -m and the ranges."
+        )
+    for job in map(plan.job, plan.grid()):
+        show_config(world, job.words, plan.team_size, heading=f"--- # {job.name}\n")
 
 
 def _finished(run_dir: Path) -> dict[str, Any]:

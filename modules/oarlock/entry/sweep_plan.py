@@ -12,6 +12,7 @@ from typing import Any
 from hydra.core.override_parser.types import Override
 
 from oarlock.core.errors import OarlockError
+from oarlock.core.trust import opening
 from oarlock.entry.composing import Composer, as_text, parse
 from oarlock.entry.config import is_true
 from oarlock.stores import run_folder
@@ -20,7 +21,7 @@ from oarlock.stores.files import DamagedError, read_json
 FORMAT = 1
 RECORD = "sweep.json"
 MOST_JOBS = 10_000
-_OF_THE_LAUNCH = ("run_dir", "resume", "ranks_per_job")  # a resumed sweep does not inherit these
+_OF_THE_LAUNCH = ("run_dir", "resume", "ranks_per_job", "trust")  # a resumed sweep does not inherit these
 
 
 def resumes_a_sweep(words: Sequence[str]) -> bool:
@@ -52,6 +53,7 @@ class SweepPlan:
         if (self.folder / RECORD).exists() and not self._own_folders:
             if not self.resume:
                 raise OarlockError(f"run_dir={self.folder} holds a sweep. Choose another, or go on with resume=true.")
+            opening(self.folder)
             saved_words, swept_before = self._saved()
             overrides = {override.key_or_group: override for override in map(parse, saved_words)} | overrides
         run_folder.check_writable(self.folder)

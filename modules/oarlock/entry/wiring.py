@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-from collections.abc import Callable
 from contextlib import ExitStack, closing
 
 from oarlock.core.errors import OarlockError
@@ -20,28 +19,26 @@ log = logging.getLogger(__name__)
 _RATE_KEEPERS = ("rate_floor", "restart_steps")
 
 
-def run(parts: Parts, wants_to_stop: Callable[[], bool]) -> Run:
+def run(parts: Parts, stop: loop.Stop, stack: ExitStack) -> Run:
+    """Train to the end or to a stop, and close all that is on the `stack`."""
     world, watchdog = parts.job.world, parts.job.watchdog
-    with ExitStack() as stack:
-        stack.callback(parts.envs.close)
-        stack.callback(parts.evaluator.close)
+    with stack:
         with watchdog.patience():
             world.gather(None)  # every rank has passed its checks before anything is written
             folder = stack.enter_context(closing(RunFolder(parts.dir))) if world.rank == 0 else None
             if folder:
                 check_usable(parts.dir, parts.settings.resume)  # again, now that no other job can come between
-            hooks = periodic.users_hooks(parts, stack)
+            users = periodic.users_hooks(parts, stack)
             progress = _starting_point(parts, folder)
             wandb = _open_outputs(parts, folder, progress, stack) if folder else None
-            hooks += periodic.measuring_hooks(parts)
-            hooks += periodic.writing_hooks(parts, wandb, progress, stack) if folder else ()
-            watchdog.watch_folder(parts.dir, owner=world.rank == 0)
+            hooks = loop.Hooks(users, list(periodic.reporting_hooks(parts, wandb, progress, stack)))
+            world.gather(None)
+            watchdog.watch_folder(parts.dir)
 
         parts.journal.start(progress)
         with watchdog.excusing_compilation():
-            looping = parts.agent, parts.worker, parts.journal, hooks, parts.checkpointing, world, parts.stopwatch
-            progress = loop.train(progress, *looping, wants_to_stop)
-        parts.checkpointing(progress)
+            learning = parts.agent, parts.worker, parts.curriculum, parts.journal
+            progress = loop.Loop(*learning, hooks, parts.checkpointing, world, parts.stopwatch, stop).train(progress)
 
         status: Status = "finished" if progress.done else "stopped"
         if folder:
@@ -67,14 +64,15 @@ def _starting_point(parts: Parts, folder: RunFolder | None) -> Progress:
     falls_to_0 = agent.get("schedule", "constant") != "constant" and not any(map(agent.get, _RATE_KEEPERS))
     if total > span and falls_to_0:
         log.warning(f"The learning rate is 0 from schedule_steps={span} on. Raise that to learn until step {total:,}.")
-    state = parts.checkpointing.store.load_newest() if parts.settings.resume else None
-    if state is None:
-        if folder and folder.record().get("status") in ("finished", "stopped"):
-            raise OarlockError(f"The run in {parts.dir} has lost its checkpoints. Start a new one with init_from.")
+    loaded = parts.checkpointing.store.load_newest() if parts.settings.resume else None
+    if loaded is None:
+        has_final = (parts.dir / "models/final").exists()
+        if folder and (has_final or folder.record().get("status") in ("finished", "stopped")):
+            raise OarlockError(f"The run in {parts.dir} has no checkpoint left. Start a new one with init_from.")
         return Progress(total, span)
 
     fresh = parts.agent.weights()
-    saved = parts.checkpointing.restore(state)
+    saved = parts.checkpointing.restore(loaded)
     if difference := restarts.shape_difference(fresh, parts.agent.weights()):
         raise OarlockError(f"The checkpoint cannot take {', '.join(map(str, parts.changes))}: {difference}.")
     progress = dataclasses.replace(saved, total_steps=total, schedule_steps=span)
@@ -82,19 +80,28 @@ def _starting_point(parts: Parts, folder: RunFolder | None) -> Progress:
         raise OarlockError(f"total_steps={total} is too low: the run is already at step {saved.timesteps:,}.")
     changed = f", changing {', '.join(map(str, parts.changes))}" if parts.changes else ""
     log.info(f"Resuming from step {progress.timesteps:,}{changed}.")
+    if span > saved.schedule_steps and not parts.schedule_typed:
+        log.info(f"The schedules are stretched to {span:,} steps. schedule_steps={saved.schedule_steps} keeps them.")
+    if parts.record.get("status") == "running":
+        log.warning("The last launch ended without a report, as when its node fails or all its processes are killed.")
     if restarted := sum(parts.job.world.gather(parts.envs.restarted)):
-        log.warning(f"{restarted} environments could not be brought back mid-episode, so their episodes restart.")
+        log.warning(f"{restarted} environments could not be brought back as they were, so their episodes restart.")
     return progress
 
 
 def _open_outputs(parts: Parts, folder: RunFolder, progress: Progress, stack: ExitStack) -> WandB | None:
     settings = parts.settings
-    outputs.begin_folder(folder, parts.job, parts.config, progress.timesteps)
-    log.info("\n".join(outputs.banner(settings, parts.job, parts.agent, parts.task.seats)))
+    reported = progress.timesteps - parts.checkpointing.owes_reports  # the last step whose outputs stand
+    facts = {"from_step": progress.timesteps, "schedule_steps_typed": parts.schedule_typed}
+    outputs.begin_folder(folder, parts.job, parts.config, facts, reported)
+    differences = parts.parent.differences if parts.parent else None
+    log.info(
+        "\n".join(outputs.banner(settings, parts.job, parts.agent, parts.task.seats, not parts.record, differences))
+    )
     sinks = (
-        *outputs.local_sinks(parts.dir, settings, progress.timesteps),
+        *outputs.local_sinks(parts.dir, settings, reported),
         *(make(parts.dir) for make in parts.own_sinks),
     )
     parts.journal.sinks = [stack.enter_context(closing(sink)) for sink in sinks]
     wanted = "wandb" in settings.log.formats
-    return outputs.open_wandb(parts.dir, settings, parts.config, progress, stack) if wanted else None
+    return outputs.open_wandb(parts.dir, settings, parts.config, reported, stack) if wanted else None

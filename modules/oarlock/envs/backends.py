@@ -1,19 +1,39 @@
 """A rank's environments, by env.backend."""
 
+import contextlib
 import logging
 from collections.abc import Mapping, Sequence
+
+import psutil
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Environments, Pulse
 from oarlock.core.slots import Slots
+from oarlock.envs.boundary import Place
 from oarlock.envs.compiled import CompiledEnvironments
 from oarlock.envs.episodes import Plan
 from oarlock.envs.idle import IdleEnvironments
 from oarlock.envs.process import in_workers, worker_count
 from oarlock.envs.simulators import Buffers, InProcess, Simulators
 from oarlock.envs.stepped import SteppedEnvironments, SteppedGroup
+from oarlock.envs.task import Task
 
 log = logging.getLogger(__name__)
+
+_MEASURED, _WORTH_MEASURING = 8, 32  # instances
+
+
+def instance_bytes(task: Task, slots: Slots, pulse: Pulse) -> int:
+    """The memory that one more environment takes, as measured on a few. With few slots it is not worth the time."""
+    if len(slots) < _WORTH_MEASURING or task.dataset or not task.settings.steps_in_python:
+        return 0
+    resident = []
+    with contextlib.ExitStack() as stack:
+        for slot in slots.ids[: 2 * _MEASURED].tolist():  # the first half fills what the allocator had spare
+            stack.enter_context(contextlib.closing(task.make(Place("probe", slot)))).reset(seed=0)
+            resident.append(psutil.Process().memory_info().rss)
+            pulse()
+    return max(0, resident[-1] - resident[-1 - _MEASURED]) // _MEASURED
 
 
 def open_environments(

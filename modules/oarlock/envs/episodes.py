@@ -21,15 +21,27 @@ class Plan:
     task: Task
     seed: int
     lessons: Lessons | None = None
+    lenient_info: bool = False  # an info field of the wrong form is marked, and not refused
 
     def __post_init__(self) -> None:
         env = self.task.settings
         if env.stagger is True and not self.task.time_limit:
             raise OarlockError(f"{env.id} has no time limit, so give env.stagger the length of a usual episode.")
+        if env.is_exclusive and env.count > 1 and not env.identify:
+            raise OarlockError(
+                f"env.exclusive=true is for a simulator that exists once, so it cannot have env.count={env.count}. "
+                "Set env.count=1, or give each slot a simulator of its own with env.identify=true."
+            )
         if env.dataset and self.lessons:
             raise OarlockError("With env.dataset no environment is played in training, so there can be no curriculum.")
         if env.backend in ("envpool", "jax") and (self.lessons or env.stagger or env.has_levels):
             raise OarlockError(f"env.backend={env.backend} has no curricula, levels or stagger. Use sync or process.")
+
+    @property
+    def env_ids(self) -> list[str]:
+        """The environment of each lesson, or the only one."""
+        own = self.task.settings.id
+        return [lesson.env or own for lesson in self.lessons.all] if self.lessons else [own]
 
     @property
     def first_chances(self) -> np.ndarray:

@@ -12,11 +12,18 @@ from gymnasium import spaces
 
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError, suggest
+from oarlock.core.plain import with_tuples
 from oarlock.core.settings import locate
 from oarlock.core.types import Array, Tree
+from oarlock.envs.boundary import as_info, require_single
 from oarlock.envs.settings import EnvSettings
 
 _LIMIT = "max_steps_in_episode"
+# These of gymnax's tasks observe the time, and their horizon is the task's own end, which nothing follows.
+_ENDED_BY_THEIR_HORIZON = (
+    *("DiscountingChain-bsuite", "BernoulliBandit-misc", "GaussianBandit-misc"),
+    *("PointRobot-misc", "MetaMaze-misc"),
+)
 _CHANNEL_COLOURS = np.array([[78, 121, 167], [242, 142, 43], [225, 87, 89], [118, 183, 178], [89, 161, 79]], np.uint8)
 
 
@@ -36,7 +43,9 @@ class Functional:
         make = locate(settings.id, "env") if ":" in settings.id else _from_gymnax(settings.id)
         if ":" in settings.id and not (isinstance(make, type) and hasattr(make, "reset_env")):
             raise OarlockError(f"env={settings.id} is not a class with gymnax's reset_env and step_env.")
-        kwargs = {_LIMIT if name == "max_episode_steps" else name: value for name, value in settings.kwargs.items()}
+        typed = with_tuples(settings.kwargs)
+        kwargs = {_LIMIT if name == "max_episode_steps" else name: value for name, value in typed.items()}
+        self._name, self._bootstraps = settings.id, settings.id not in _ENDED_BY_THEIR_HORIZON
         default = make()
         changes = {name: kwargs.pop(name) for name in list(kwargs) if hasattr(default.default_params, name)}
         self._env = make(**kwargs) if kwargs else default
@@ -50,13 +59,20 @@ class Functional:
             self.observation_space = spaces.Box(-np.inf, np.inf, given.shape)
 
     def reset(self, key: Array) -> tuple[Tree, Tree]:
-        observation, state = self._env.reset_env(key, self._params)
-        return observation, state
+        outcome = self._env.reset_env(key, self._params)
+        if not (isinstance(outcome, tuple | list) and len(outcome) == 2):
+            raise OarlockError(f"{self._name}'s reset_env must return (observation, state).")
+        return outcome[0], outcome[1]
 
     def step(self, key: Array, state: Tree, action: Array) -> Outcome:
-        observation, after, reward, done, info = self._env.step_env(key, state, action, self._params)
-        terminated = done
-        if self.time_limit is not None:
+        outcome = self._env.step_env(key, state, action, self._params)
+        if not (isinstance(outcome, tuple | list) and len(outcome) == 5):
+            raise OarlockError(f"{self._name}'s step_env must return (observation, state, reward, done, info).")
+        observation, after, reward, done, info = outcome
+        for name, value in {"reward": reward, "done": done}.items():
+            require_single(jnp.shape(value), name, self._name)
+        info, terminated = as_info(info, self._name), done
+        if self.time_limit is not None and self._bootstraps:
             # gymnax has one flag for both kinds of ending. The compiler merges what these two calls have in common.
             endless = dataclasses.replace(self._params, **{_LIMIT: 2**31 - 1})
             terminated = self._env.step_env(key, state, action, endless)[3]

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from oarlock.core.errors import OarlockError
+from oarlock.envs.boundary import MISFIT, Place, info_field
 from oarlock.envs.task import Task
 
 Info = dict[str, np.ndarray]
@@ -21,7 +23,8 @@ class Goals:
     """Asks an instance that never trains, because some environments change when they compute a reward."""
 
     def __init__(self, task: Task, ends_on_success: bool) -> None:
-        env, name = task.make(), task.settings.id
+        env, name = task.make(Place("hindsight", task.home)), task.settings.id
+        self._name = name
         self._space: Any = env.observation_space["desired_goal"]  # type: ignore[index]
         if not env.has_wrapper_attr("compute_reward"):
             raise OarlockError(
@@ -34,19 +37,26 @@ class Goals:
         self._flags = {key for key, value in numeric.items() if value.dtype == bool}
 
         # Each step twice: as it was, and as a success.
-        info = {key: np.array([i.get(key, 0 * value) for i in infos] * 2, "f4") for key, value in numeric.items()}
+        info = {
+            key: np.array([np.broadcast_to(info_field(each, key, shape, None), shape) for each in infos] * 2, "f4")
+            for key, shape in self.info_fields.items()
+        }
         example = np.concatenate([achieved, achieved]), np.concatenate([desired, achieved]), info
         try:
             self.reward = self._fastest(env.get_wrapper_attr("compute_reward"), example, float)
             self._ends: Rule | None = None
             if env.has_wrapper_attr("compute_terminated"):
                 self._ends = self._fastest(env.get_wrapper_attr("compute_terminated"), example, bool)
+        except OarlockError:
+            raise
         except Exception as error:
             raise OarlockError(
                 f"Hindsight replay cannot use {name}: called with two goals and the numbers in a step's info, its "
                 f"compute_reward or compute_terminated gave {error!r}. Use agent.her=null."
             ) from error
         self._ends_on_success = ends_on_success
+        if task.settings.is_exclusive:  # training needs the simulator, and the rules do not
+            env.close()
 
     def terminated(self, achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
         if self._ends or self._ends_on_success:
@@ -63,15 +73,20 @@ class Goals:
     def _fastest(self, method: Callable, example: tuple[np.ndarray, np.ndarray, Info], dtype: type) -> Rule:
         """One call per batch if that agrees with one call per row. The mazes give one answer for a whole batch."""
 
-        def typed(info: Info) -> Info:
-            return {key: values.astype(bool) if key in self._flags else values for key, values in info.items()}
+        def typed(info: Info) -> tuple[Info, Callable[[Any], Info]]:
+            """The fields in their own types, and the kind of dict to hand them over in."""
+            odd = {key for key, values in info.items() if (values == MISFIT).any()}
+            fields = {key: x.astype(bool) if key in self._flags - odd else x for key, x in info.items()}
+            return fields, functools.partial(_Guarded, self._name) if odd else dict
 
         def batched(achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
-            return np.asarray(method(self._raw(achieved), self._raw(desired), typed(info)), dtype)
+            fields, kind = typed(info)
+            return np.asarray(method(self._raw(achieved), self._raw(desired), kind(fields)), dtype)
 
         def by_row(achieved: np.ndarray, desired: np.ndarray, info: Info) -> np.ndarray:
-            rows = zip(self._raw(achieved), self._raw(desired), *typed(info).values(), strict=True)
-            answers = [method(a, d, dict(zip(info, values, strict=True))) for a, d, *values in rows]
+            fields, kind = typed(info)
+            rows = zip(self._raw(achieved), self._raw(desired), *fields.values(), strict=True)
+            answers = [method(a, d, kind(zip(info, values, strict=True))) for a, d, *values in rows]
             return np.array(answers, dtype).reshape(len(achieved))
 
         # Environments written for one calling style fail in their own ways at the other.
@@ -91,6 +106,26 @@ class Goals:
         if isinstance(self._space, spaces.Box | spaces.MultiBinary):
             return goals.astype(self._space.dtype).reshape(len(goals), *self._space.shape)
         return np.array([spaces.unflatten(self._space, goal) for goal in goals])
+
+
+class _Guarded(dict):
+    """An info in which some values did not have their field's form. Only reading one of those is an error."""
+
+    def __init__(self, name: str, fields: Any) -> None:
+        super().__init__(fields)
+        self._name = name
+
+    def __getitem__(self, key: Any) -> Any:
+        value = super().__getitem__(key)
+        if (value == MISFIT).any():
+            raise OarlockError(
+                f"Hindsight replay cannot use {self._name}: its rules read info[{key!r}], which is not numbers of "
+                "one shape at every step. Give it one form, or use agent.her=null."
+            )
+        return value
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
 
 
 def _probe(env: Any) -> tuple[np.ndarray, np.ndarray, list[dict[str, Any]], tuple]:

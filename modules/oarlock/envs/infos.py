@@ -6,10 +6,23 @@ from typing import Any
 
 import numpy as np
 
+from oarlock.core.errors import OarlockError
 
-def success_of(info: Mapping[str, Any]) -> float | None:
-    value = info.get("is_success", info.get("success"))
-    return None if value is None else float(value)
+SUCCESS_KEYS = ("is_success", "success")
+
+
+def success_of(info: Mapping[str, Any], giver: str = "The environment") -> float | None:
+    """The episode's success, or None if the info does not tell. A NaN does not."""
+    key = next((key for key in SUCCESS_KEYS if key in info), None)
+    if key is None or info[key] is None:
+        return None
+    try:
+        success = float(np.asarray(info[key], float).item())
+    except (TypeError, ValueError):
+        raise OarlockError(
+            f"{giver} gave info[{key!r}] as {info[key]!r:.80}, where success must be True, False or one number."
+        ) from None
+    return success if math.isfinite(success) else None
 
 
 def numbers_in(info: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:

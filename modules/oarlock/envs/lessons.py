@@ -5,13 +5,13 @@ import math
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple
 
-import gymnasium
 from pydantic import Field
 
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Pulse
 from oarlock.core.settings import Count, NonNegative, Share, build
+from oarlock.envs.boundary import Checked, Place
 from oarlock.envs.fit import difference
 from oarlock.envs.task import Task
 
@@ -134,8 +134,8 @@ class Lessons:
         bins = {key: value for key, value in self.all[number].kwargs.items() if isinstance(value, Bin)}
         return {key: value.value(seeds.uniform(seed, f"bucket {key}", 0).item()) for key, value in bins.items()}
 
-    def make(self, number: int, drawn: dict[str, float]) -> gymnasium.Env:
-        return self._task(number).make(**drawn)
+    def make(self, number: int, drawn: dict[str, float], place: Place) -> Checked:
+        return self._task(number).make(place, **drawn)
 
     def _task(self, number: int) -> Task:
         if number not in self._tasks:
@@ -144,7 +144,7 @@ class Lessons:
 
     def _made(self, lesson: Lesson, uniform: float) -> Task:
         kwargs = {key: x.value(uniform) if isinstance(x, Bin) else x for key, x in lesson.kwargs.items()}
-        return Task(self._base.settings.elsewhere(lesson.env, kwargs))
+        return Task(self._base.settings.elsewhere(lesson.env, kwargs), self._base.home)
 
 
 def open_lessons(settings: CurriculumSettings, base: Task, pulse: Pulse) -> Lessons | None:

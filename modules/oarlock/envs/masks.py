@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-import gymnasium
 import numpy as np
 from gymnasium import spaces
 
@@ -55,20 +54,6 @@ class Masks:
         if not final and not (mask.any() and len(choices) == 1):
             require_legal(mask, choices, self.giver)
         return {**parts, MASK: mask}
-
-
-class Masked(gymnasium.Wrapper):
-    def __init__(self, env: gymnasium.Env, masks: Masks) -> None:
-        super().__init__(env)
-        self.observation_space, self._attach = masks.space(env.observation_space), masks.attach
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(seed=seed, options=options)
-        return self._attach(observation, info), info
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        return self._attach(observation, info, terminated or truncated), reward, terminated, truncated, info
 
 
 def _flat(mask: Any, space: Any) -> np.ndarray:

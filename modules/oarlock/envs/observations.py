@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from oarlock.core.errors import OarlockError
 from oarlock.core.types import MASK, Array, Observation
 from oarlock.envs.spaces import leaf_at, leaf_spaces
 
 GOALS = ("achieved_goal", "desired_goal")
+IMAGE_RULE = "An image must be uint8 up to 255, or lie between 0 and 1 with 3 or 4 axes."
+_PICTURE_SIDE = 16
 Writer = Callable[[int, Any], None]
 
 
@@ -36,7 +37,7 @@ class Observations:
         for path, leaf in leaf_spaces(space, "Observations"):
             if (self.has_goals and path[0] in GOALS) or (masked and path[0] == MASK):
                 part = path[0]
-            elif _is_image(leaf):
+            elif is_image(leaf):
                 part = ".".join(map(str, ("image", *path)))
                 self._shapes[part] = _pixels(leaf, np.zeros((1, *leaf.shape), leaf.dtype), np).shape[1:]
                 self.leaves.append(Leaf(path, leaf, part, None))
@@ -75,16 +76,11 @@ class Observations:
             pieces[leaf.part].append((_numbers if leaf.columns else _pixels)(leaf.space, x, xp))
         return {part: xs[0] if len(xs) == 1 else xp.concatenate(xs, axis=1) for part, xs in pieces.items()}
 
-    def check(self, observation: Any) -> None:
-        """Refuse an observation of the wrong form, which a writer might silently broadcast."""
-        for leaf in self.leaves:
-            name = "observation" + "".join(f"[{key!r}]" for key in leaf.path)
-            try:
-                shape = np.shape(leaf_at(observation, leaf.path))
-            except (LookupError, TypeError, ValueError):
-                raise OarlockError(f"{name} is missing or malformed: the space is {self.space}.") from None
-            if shape != leaf.space.shape and (shape, leaf.space.shape) != ((), (1,)):
-                raise OarlockError(f"{name} has shape {shape}, but its space has shape {leaf.space.shape}.")
+    @property
+    def flattened_pictures(self) -> list[Any]:
+        """The spaces that have the shape of a picture, but are no image by their type or bounds."""
+        boxes = (leaf.space for leaf in self.leaves if leaf.columns and isinstance(leaf.space, spaces.Box))
+        return [box for box in boxes if 2 <= len(box.shape) <= 4 and sorted(box.shape)[-2] >= _PICTURE_SIDE]
 
 
 def is_stack(shape: tuple[int, ...]) -> bool:
@@ -92,7 +88,7 @@ def is_stack(shape: tuple[int, ...]) -> bool:
     return len(shape) == 4 or (len(shape) == 3 and shape[0] < min(shape[1:]))
 
 
-def _is_image(space: Any) -> bool:
+def is_image(space: Any) -> bool:
     if not isinstance(space, spaces.Box) or not 2 <= len(space.shape) <= 4:
         return False
     if space.dtype == np.uint8 and space.high.max() == 255:

@@ -9,7 +9,10 @@ import gymnasium
 import numpy as np
 
 from oarlock.core.errors import OarlockError, suggest
+from oarlock.core.plain import with_tuples
 from oarlock.core.protocols import Pulse
+from oarlock.core.types import Tree
+from oarlock.envs.boundary import info_field, require_batch
 from oarlock.envs.episodes import Plan
 from oarlock.envs.infos import numbers_in
 from oarlock.envs.settings import EnvSettings
@@ -26,10 +29,12 @@ def _make_pool(settings: EnvSettings, seeds: list[int], threads: int, **kwargs: 
     name = settings.id.removeprefix("ALE/")
     if name not in envpool.list_all_envs():
         raise OarlockError(f"EnvPool has no {name}. {suggest(name, envpool.list_all_envs())}")
-    sticky = {"repeat_action_probability": 0.25} if re.fullmatch(r"ALE/.*-v5", settings.id) else {}
+    as_sync: dict[str, Any] = {"repeat_action_probability": 0.25} if re.fullmatch(r"ALE/.*-v5", settings.id) else {}
+    if settings.press_fire is not None and "use_fire_reset" in envpool.make_spec(name).config._fields:
+        as_sync["use_fire_reset"] = settings.press_fire
     own = {"num_envs": len(seeds), "env_seed": seeds, "num_threads": threads}
     warnings.filterwarnings("ignore", ".*precision lowered")  # by each use of a pool's spaces
-    return envpool.make_gymnasium(name, **sticky | settings.kwargs | kwargs, **own)
+    return envpool.make_gymnasium(name, **as_sync | with_tuples(settings.kwargs) | kwargs, **own)
 
 
 class PoolEnv(gymnasium.Env):
@@ -64,11 +69,14 @@ class Pool:
     def __init__(self, plan: Plan, buffers: Buffers, threads: int, pulse: Pulse) -> None:
         self._plan, self._task, self._buffers, self._threads, self._pulse = plan, plan.task, buffers, threads, pulse
 
-    def begin(self, positions: Sequence[int]) -> None:
+    def begin(self, positions: Sequence[int], carried: Sequence[Tree] = ()) -> None:
         """All slots begin, whichever are named. None can be in mid-episode, as none can be replayed."""
         seeds = list(map(self._plan.reset_seed, self._buffers.slot.tolist(), self._buffers.episode.tolist()))
         self._pool = _make_pool(self._task.settings, seeds, self._threads)
         self._write(self._buffers.obs, slice(None), self._pool.reset()[0])
+
+    def carried(self) -> list[dict[str, Tree]]:
+        return [{"start": {}, "now": {}} for _ in self._buffers.slot]
 
     def send(self) -> None:
         buffers = self._buffers
@@ -78,7 +86,8 @@ class Pool:
         for part, array in buffers.obs.items():
             array[...] = buffers.next_obs[part]
         for name, array in buffers.info.items():
-            array[...] = info.get(name, 0)
+            where = None if self._plan.lenient_info else f"EnvPool's {self._task.name}"
+            array[...] = info_field(info, name, array.shape, where)
         # Left alone, the pool would spend each environment's next step on its reset.
         ended = (buffers.terminated | buffers.truncated).nonzero()[0]
         self._endings = [Ending(position, 0, numbers_in(_row(info, position))) for position in ended.tolist()]
@@ -93,10 +102,14 @@ class Pool:
     def replay(self, position: int, actions: np.ndarray) -> None:
         return None
 
-    def close(self) -> None:
+    def release(self) -> None:
         self._pool.close()
 
+    def close(self) -> None:
+        self.release()
+
     def _write(self, parts: dict[str, np.ndarray], columns: Any, observation: Any) -> None:
+        require_batch(self._task.observations, observation, self._buffers.slot[columns], self._task.name)
         for part, values in self._task.observations.convert(observation, np).items():
             parts[part][columns] = values
 

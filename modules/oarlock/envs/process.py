@@ -18,8 +18,11 @@ import numpy as np
 
 from oarlock.core.children import THREAD_VARIABLES, python_child
 from oarlock.core.errors import OarlockError
+from oarlock.core.launcher import launched
+from oarlock.core.plain import from_plain, to_plain
 from oarlock.core.protocols import Pulse
 from oarlock.core.settings import describe
+from oarlock.core.types import Tree
 from oarlock.envs.episodes import Plan
 from oarlock.envs.simulators import Buffers, Ending
 from oarlock.envs.stepped import SteppedEnvironments, SteppedGroup
@@ -52,6 +55,7 @@ def in_workers(
         "slots": slots.tolist(),
         "seed": plan.seed,
         "info_fields": dict(info_fields),
+        "lenient_info": plan.lenient_info,
     }
     with os.fdopen(os.memfd_create("oarlock"), "wb") as memory, contextlib.ExitStack() as on_failure:
         buffers = shared(Buffers.zeros(plan, slots, info_fields), memory.fileno())
@@ -59,7 +63,7 @@ def in_workers(
         children = []
         for own in zip(*shares, strict=True):
             names = [slot for start, stop in own for slot in slots[start:stop].tolist()]
-            children.append(_Child(setup | {"shares": own}, memory.fileno(), names, pulse))
+            children.append(_Child(setup | {"shares": own, "home": names[0]}, memory.fileno(), names, pulse))
             on_failure.callback(children[-1].close)
         for child in children:
             child.answer()
@@ -84,10 +88,12 @@ class _Child:
     """Orders and answers are JSON. An empty message is a sign of life."""
 
     def __init__(self, setup: dict[str, Any], memory: int, slots: list[int], pulse: Pulse) -> None:
-        self._name, self._pulse = f"The environment worker of slots {slots}", pulse
+        self._name = f"Rank {launched()[1]} on {socket.gethostname()}: the environment worker of slots {slots}"
+        self._pulse = pulse
+        self._crash_report = os.fdopen(os.memfd_create("oarlock-stack"), errors="replace")
         ours, theirs = socket.socketpair()
         with theirs:
-            descriptors = theirs.fileno(), memory
+            descriptors = theirs.fileno(), memory, self._crash_report.fileno()
             self._process = python_child(
                 "oarlock.envs.process_worker",
                 *map(str, (os.getpid(), *descriptors)),
@@ -108,7 +114,9 @@ class _Child:
         except (EOFError, OSError):
             status = self._process.wait()
             cause = f"was ended by a signal: {signal.strsignal(-status)}" if status < 0 else f"exited with {status}"
-            raise OarlockError(f"{self._name} {cause}.") from None
+            self._crash_report.seek(0)
+            stack = self._crash_report.read().partition("\nExtension modules")[0]
+            raise OarlockError(f"{self._name} {cause}.\n{stack}".rstrip()) from None
         result, failure = json.loads(message)
         if failure:
             raise OarlockError(f"{self._name} failed.\n{failure}")
@@ -116,7 +124,7 @@ class _Child:
 
     def close(self) -> None:
         self._connection.close()  # at which the worker closes its environments, and ends
-        with self._process:
+        with self._process, self._crash_report:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(2)
             self._process.kill()
@@ -128,10 +136,24 @@ class _Remote:
     def __init__(self, group: int, shares: list[tuple[_Child, range]]) -> None:
         self._group, self._shares = group, shares
 
-    def begin(self, positions: Sequence[int]) -> None:
+    def begin(self, positions: Sequence[int], carried: Sequence[Tree] = ()) -> None:
+        states = dict(zip(positions, to_plain(list(carried)), strict=False))
         for child, own in self._shares:
-            child.order([self._group, "begin", [own.index(position) for position in positions if position in own]])
+            theirs = [position for position in positions if position in own]
+            child.order([self._group, "begin", list(map(own.index, theirs)), list(map(states.get, theirs))])
         for child, _ in self._shares:
+            child.answer()
+
+    def carried(self) -> list[dict[str, Tree]]:
+        by_position: dict[int, Any] = {}
+        for child, own in self._shares:
+            child.order([self._group, "carried"])
+            by_position |= dict(zip(own, from_plain(child.answer()), strict=True))
+        return [by_position[position] for position in sorted(by_position)]
+
+    def release(self) -> None:
+        for child, _ in self._shares:
+            child.order([self._group, "release"])
             child.answer()
 
     def send(self) -> None:

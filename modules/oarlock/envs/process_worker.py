@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from oarlock.core.errors import OarlockError
+from oarlock.core.plain import from_plain, to_plain
 from oarlock.core.settings import build
 from oarlock.envs.episodes import Plan
 from oarlock.envs.lessons import CurriculumSettings, Lessons
@@ -25,11 +26,11 @@ from oarlock.envs.task import Task
 _PR_SET_PDEATHSIG = 1
 
 
-def main(rank: int, descriptor: int, memory: int) -> None:
+def main(rank: int, descriptor: int, memory: int, crash_report: int) -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # a stuck worker must not outlive its rank
     if os.getppid() != rank:
         return
-    faulthandler.enable()
+    faulthandler.enable(crash_report)
     faulthandler.register(signal.SIGUSR2)  # which the sentinel of a stuck rank sends
     connection = Connection(descriptor)
     with contextlib.suppress(OSError):  # the rank has hung up
@@ -44,13 +45,13 @@ def _serve(connection: Connection, memory: int) -> None:
     setup = json.loads(connection.recv_bytes())
     sys.path[:] = setup["path"]
     try:
-        task = Task(build(setup["env"], "env", EnvSettings))
+        task = Task(build(setup["env"], "env", EnvSettings), setup["home"])
     except OarlockError as error:
         raise OarlockError(
             f"{error}\nWorkers start afresh, so name the module that registers the environment: env=MODULE:ID."
         ) from error
     curriculum = setup["curriculum"] and build(setup["curriculum"], "curriculum", CurriculumSettings)
-    plan = Plan(task, setup["seed"], Lessons(curriculum, task) if curriculum else None)
+    plan = Plan(task, setup["seed"], Lessons(curriculum, task) if curriculum else None, setup["lenient_info"])
     buffers = shared(Buffers.zeros(plan, setup["slots"], setup["info_fields"]), memory)
     groups = [InProcess(plan, buffers.view(*share), lambda: connection.send_bytes(b"")) for share in setup["shares"]]
     result: Any = None
@@ -62,8 +63,13 @@ def _serve(connection: Connection, memory: int) -> None:
             break
         if order == "replay":
             arguments[1] = np.array(arguments[1], buffers.action.dtype)
+        elif order == "begin":
+            arguments[1] = from_plain(arguments[1])
         result = getattr(groups[group], order)(*arguments)
-        result = groups[group].wait() if order == "send" else result
+        if order == "send":
+            result = groups[group].wait()
+        elif order == "carried":
+            result = to_plain(result)
     for simulators in groups:
         simulators.close()
 

@@ -1,7 +1,6 @@
 """From an id to a Gymnasium environment."""
 
 import contextlib
-import copy
 import dataclasses
 import importlib
 import io
@@ -25,20 +24,31 @@ def find(env_id: str) -> EnvSpec:
     return dataclasses.replace(_registered(env_id), order_enforce=False, disable_env_checker=True)
 
 
-def make(spec: EnvSpec, kwargs: dict[str, Any], preprocess: bool) -> gymnasium.Env:
-    kwargs = copy.deepcopy(kwargs)
+def make(spec: EnvSpec, kwargs: dict[str, Any], preprocess: bool, press_fire: bool) -> gymnasium.Env:
     if spec.entry_point != "ale_py.env:AtariEnv":
         return gymnasium.make(spec, **kwargs)
     import ale_py
 
     ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)  # or every instance prints a banner
     if not preprocess or kwargs.get("obs_type") == "ram":
-        return gymnasium.make(spec, **kwargs)
+        raw = gymnasium.make(spec, **kwargs)
+        return _PressingFire(raw) if press_fire else raw
     skip, limit = kwargs.pop("frameskip", 4), kwargs.pop("max_episode_steps", None)
     env: gymnasium.Env = gymnasium.make(spec, **kwargs, frameskip=1)
-    env = gymnasium.wrappers.FrameStackObservation(gymnasium.wrappers.AtariPreprocessing(env, frame_skip=skip), 4)
+    env = gymnasium.wrappers.AtariPreprocessing(env, frame_skip=skip)
+    env = gymnasium.wrappers.FrameStackObservation(_PressingFire(env) if press_fire else env, 4)
     env.metadata = env.metadata | {"render_fps": 60 / skip}
     return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
+
+
+class _PressingFire(gymnasium.Wrapper):
+    """Begins each episode of an Atari game with FIRE, if the game has that action."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        if "FIRE" in (meanings := self.get_wrapper_attr("get_action_meanings")()):
+            observation, *_, info = self.env.step(meanings.index("FIRE"))
+        return observation, info
 
 
 def _registered(env_id: str) -> EnvSpec:
@@ -66,4 +76,6 @@ def _registered(env_id: str) -> EnvSpec:
         return newest
     if name.endswith(("-MinAtar", "-bsuite", "-misc")):
         raise OarlockError(f"{name} is one of gymnax's environments, so it needs env.backend=jax.")
-    raise OarlockError(f"Unknown environment {name}. {suggest(name, [newest.id] if newest else gymnasium.registry)}")
+    hint = "" if module or newest else f" If a package registers it when imported, type env=PACKAGE:{name}."
+    nearest = suggest(name, [newest.id] if newest else gymnasium.registry)
+    raise OarlockError(f"Unknown environment {name}. {nearest}{hint}")

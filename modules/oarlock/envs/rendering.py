@@ -1,37 +1,50 @@
 """Environments that draw frames, with or without a display."""
 
+import contextlib
 import dataclasses
+import functools
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
 
+from oarlock.core.children import environment_variables
 from oarlock.core.errors import OarlockError
+from oarlock.envs.boundary import Checked, Place
 from oarlock.envs.task import Task
 
 _DRAW = "import mujoco; mujoco.Renderer(mujoco.MjModel.from_xml_string('<mujoco/>'), 8, 8).close()"
+# Left alone, pygame would look for a screen and a sound card, and take over SIGTERM.
+# Some environments draw nothing under the video driver "dummy".
+_HEADLESS = {
+    "SDL_VIDEODRIVER": "offscreen",
+    "SDL_AUDIODRIVER": "dummy",
+    "SDL_NO_SIGNAL_HANDLERS": "1",
+    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+}
 
 
-def make_rendering(task: Task) -> gymnasium.Env:
+@contextlib.contextmanager
+def rendering(task: Task) -> Iterator[Checked]:
+    """An instance that draws frames. The variables that it needs for that are set only while it is open."""
     settings = task.settings
     if task.functional and not task.render_modes and not settings.kwargs and settings.id in gymnasium.registry:
         task = Task(dataclasses.replace(settings, backend="sync"))  # the original of one of gymnax's ports
     if "rgb_array" not in task.render_modes:
         raise OarlockError(f"{task.settings.id} has no rgb_array render mode.")
-    # Left alone, pygame would look for a screen and a sound card, and take over SIGTERM.
-    for name, value in (("SDL_VIDEODRIVER", "dummy"), ("SDL_AUDIODRIVER", "dummy"), ("SDL_NO_SIGNAL_HANDLERS", "1")):
-        os.environ.setdefault(name, value)
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    env = task.make(render_mode="rgb_array")
-    # The mazes and the kitchen hold their MuJoCo environment as a member.
-    uses_mujoco = any(hasattr(part, "mujoco_renderer") for part in (env.unwrapped, *vars(env.unwrapped).values()))
-    if uses_mujoco and sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
-        os.environ["MUJOCO_GL"] = _working_opengl()
-    if not {"camera_id", "camera_name", "default_camera_config"} & settings.kwargs.keys():
-        _follow_the_body(getattr(env.unwrapped, "mujoco_renderer", None))
-    return env
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(environment_variables({k: v for k, v in _HEADLESS.items() if k not in os.environ}))
+        env = stack.enter_context(contextlib.closing(task.make(Place("video", task.home), render_mode="rgb_array")))
+        # The mazes and the kitchen hold their MuJoCo environment as a member.
+        uses_mujoco = any(hasattr(part, "mujoco_renderer") for part in (env.unwrapped, *vars(env.unwrapped).values()))
+        if uses_mujoco and sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
+            stack.enter_context(environment_variables({"MUJOCO_GL": _working_opengl()}))
+        if not {"camera_id", "camera_name", "default_camera_config"} & settings.kwargs.keys():
+            _follow_the_body(getattr(env.unwrapped, "mujoco_renderer", None))
+        yield env
 
 
 def _follow_the_body(renderer: Any) -> None:
@@ -41,11 +54,12 @@ def _follow_the_body(renderer: Any) -> None:
             renderer.camera_id = number
 
 
+@functools.cache
 def _working_opengl() -> str:
     """Each back end is tried in a child process, since one that fails can abort the process that loaded it."""
     for backend in ("egl", "osmesa", "glfw"):
         trial = subprocess.run(
-            [sys.executable, "-c", _DRAW],
+            [sys.executable, "-P", "-c", _DRAW],
             env=os.environ | {"MUJOCO_GL": backend},
             capture_output=True,
             start_new_session=True,

@@ -8,9 +8,9 @@ from pydantic import Field
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.settings import TARGET, Count, Whole, build, locate
-from oarlock.envs import teams
 
 NO_ENVIRONMENT = "none"
+PETTINGZOO = "pettingzoo:"  # what the id of an environment of many agents begins with
 
 Backend = Literal["sync", "process", "envpool", "jax"]
 
@@ -31,11 +31,23 @@ class EnvSettings:
     levels: Annotated[Count, Field(le=2**30)] | None = None
     eval_levels: Annotated[Whole, Field(le=2**30)] | None = None
     dataset: str | None = None
+    exclusive: bool = False
+    identify: bool = False
+    press_fire: bool | None = None  # None is as each back end did before there was a choice
 
     def __post_init__(self) -> None:
-        if self.backend in ("envpool", "jax") and (self.wrappers or self.id.startswith(teams.PREFIX)):
+        if self.backend in ("envpool", "jax") and (self.wrappers or self.id.startswith(PETTINGZOO)):
             what = "apply env.wrappers" if self.wrappers else "run PettingZoo's environments"
             raise OarlockError(f"env.backend={self.backend} cannot {what}. Use sync or process.")
+
+    @property
+    def steps_in_python(self) -> bool:
+        """Whether the simulators are the user's own Gymnasium instances."""
+        return self.backend in ("sync", "process")
+
+    @property
+    def is_exclusive(self) -> bool:
+        return self.exclusive and self.steps_in_python
 
     @property
     def has_levels(self) -> bool:
@@ -59,7 +71,7 @@ class EnvSettings:
 def stored_settings(values: dict[str, Any]) -> EnvSettings:
     """From a model or a replay, which may be a stranger's, and so cannot name just any function as a wrapper."""
     settings = build(values | {TARGET: f"{__name__}.EnvSettings"}, "env", EnvSettings)
-    base = "pettingzoo.ParallelEnv" if settings.id.startswith(teams.PREFIX) else "gymnasium.Wrapper"
+    base = "pettingzoo.ParallelEnv" if settings.id.startswith(PETTINGZOO) else "gymnasium.Wrapper"
     for wrapper in settings.wrappers:
         kind = locate(wrapper[TARGET], f"env.wrappers.{TARGET}")
         if not (isinstance(kind, type) and issubclass(kind, locate(base, "env.wrappers"))):

@@ -3,12 +3,15 @@
 import itertools
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from oarlock.core.protocols import Pulse
-from oarlock.core.types import Observation
+from oarlock.core.types import Observation, Tree
+from oarlock.envs.boundary import Checked, Place, info_field
+from oarlock.envs.carryover import Carryover, statistics_in
 from oarlock.envs.episodes import Plan
 from oarlock.envs.infos import numbers_in
 
@@ -82,8 +85,11 @@ class Ending(NamedTuple):
 class Simulators(Protocol):
     """One for each slot of some buffers."""
 
-    def begin(self, positions: Sequence[int]) -> None:
-        """Start the episodes whose numbers and lessons are in the buffers."""
+    def begin(self, positions: Sequence[int], carried: Sequence[Tree] = ()) -> None:
+        """Start the episodes whose numbers and lessons are in the buffers, each from its carried state if given."""
+
+    def carried(self) -> list[dict[str, Tree]]:
+        """For each slot, what its environment carries over: at the `start` of its episode, and `now`."""
 
     def send(self) -> None:
         """Start a step. Where that ends an episode, the next one begins."""
@@ -93,6 +99,9 @@ class Simulators(Protocol):
 
     def replay(self, position: int, actions: np.ndarray) -> float | None:
         """Take actions in an episode that has just begun. Their return, or None if it cannot be done."""
+
+    def release(self) -> None:
+        """Close the instances. The next `begin` of each slot makes a new one."""
 
     def close(self) -> None: ...
 
@@ -107,22 +116,24 @@ class InProcess:
         self._write_next_obs = plan.task.writer(buffers.next_obs, buffers.agents)
         self._parts = [(buffers.obs[part], array) for part, array in buffers.next_obs.items()]
         self._next_pulse = 0.0
-        self._envs = []
-        for _ in buffers.slot:
-            self._envs.append(plan.task.make())
-            pulse()
-        self._steps = [(position, env.step) for position, env in enumerate(self._envs)]
-        self._made_for: list[Any] = [None] * len(self._envs)
+        self._places = [Place("train", slot) for slot in buffers.slot.tolist()]
+        self._instances: dict[int, _Instance] = {}  # by position
+        self._steps: list[Any] = [None] * len(self._places)
 
-    def begin(self, positions: Sequence[int]) -> None:
-        for position in positions:
+    def begin(self, positions: Sequence[int], carried: Sequence[Tree] = ()) -> None:
+        for position, state in itertools.zip_longest(positions, carried):
             which = int(self._buffers.slot[position]), int(self._buffers.episode[position])
-            if self._plan.lessons:
-                self._switch(position, *which)
-            env, cut = self._envs[position], self._plan.cut(*which)
-            self._steps[position] = position, _cutting(env.step, cut) if cut else env.step
-            self._write_obs(position, env.reset(seed=self._plan.reset_seed(*which))[0])
+            instance, cut = self._instance_for(position, *which), self._plan.cut(*which)
+            if instance.carryover:
+                instance.carryover.restore(state or {})
+                instance.at_start = instance.carryover.state()
+            self._steps[position] = position, _cutting(instance.env.step, cut) if cut else instance.env.step
+            self._write_obs(position, instance.env.reset(seed=self._plan.reset_seed(*which))[0])
             self._pulse()
+
+    def carried(self) -> list[dict[str, Tree]]:
+        instances = (self._instances[position] for position in range(len(self._places)))
+        return [{"start": each.at_start, "now": each.carryover.state()} for each in instances]
 
     def send(self) -> None:
         # A simple environment steps in a few microseconds, so every call in this loop shows in the speed.
@@ -139,8 +150,8 @@ class InProcess:
                 endings.append(Ending(position, int(buffers.lesson[position]), numbers))
                 buffers.terminated[position], buffers.truncated[position] = terminated, truncated
                 buffers.advance(self._plan, position)
-            for name in infos:
-                infos[name][position] = info.get(name, 0)
+            if infos:
+                self._write_info(position, info)
             if clock() > self._next_pulse:
                 self._next_pulse = clock() + _PULSE_SECONDS
                 self._pulse()
@@ -163,16 +174,40 @@ class InProcess:
         self._write_obs(position, observation)
         return float(total)
 
-    def close(self) -> None:
-        for env in self._envs:
-            env.close()
+    def release(self) -> None:
+        while self._instances:
+            self._instances.popitem()[1].env.close()
 
-    def _switch(self, position: int, slot: int, episode: int) -> None:
-        lesson = int(self._buffers.lesson[position])
-        wanted = lesson, self._plan.drawn(slot, episode, lesson)
-        if self._plan.lessons and wanted != self._made_for[position]:
-            self._envs[position].close()
-            self._envs[position], self._made_for[position] = self._plan.lessons.make(*wanted), wanted
+    def close(self) -> None:
+        self.release()
+
+    def _write_info(self, position: int, info: Mapping[str, Any]) -> None:
+        where = None if self._plan.lenient_info else f"In {self._places[position]}, {self._task.name}"
+        for name, array in self._buffers.info.items():
+            array[position] = info_field(info, name, array.shape[1:], where)
+
+    def _instance_for(self, position: int, slot: int, episode: int) -> "_Instance":
+        """The slot's instance, which is made anew if it has none, or if its lesson or that lesson's values change."""
+        lessons, lesson, old = self._plan.lessons, int(self._buffers.lesson[position]), self._instances.get(position)
+        drawn = self._plan.drawn(slot, episode, lesson) if lessons else {}
+        if old and old.made_for == (lesson, drawn):
+            return old
+        if old:
+            self._instances.pop(position).env.close()
+        place = self._places[position]
+        env = lessons.make(lesson, drawn, place) if lessons else self._task.make(place)
+        new = self._instances[position] = _Instance(env, (lesson, drawn), Carryover(env), {})
+        if old:  # normalizers go on, as all lessons share one policy
+            new.carryover.restore(statistics_in(old.carryover.state()))
+        return new
+
+
+@dataclass
+class _Instance:
+    env: Checked
+    made_for: tuple[int, dict[str, float]]  # the lesson, and the values drawn for it
+    carryover: Carryover
+    at_start: dict[str, Tree]  # what it had carried over when its episode began
 
 
 class _Cut(dict):

@@ -1,11 +1,13 @@
 """Environments that step outside compiled code, with the record of their running episodes."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
-from oarlock.core.types import Episode, State, Step, Tree
+from oarlock.core.types import Episode, Observation, State, Step, Tree
+from oarlock.envs.carryover import Statistics, statistics_in
 from oarlock.envs.episodes import Plan
 from oarlock.envs.infos import success_of
 from oarlock.envs.simulators import Buffers, Simulators
@@ -58,7 +60,7 @@ class SteppedGroup:
         return finished
 
     def state(self) -> list[Tree]:
-        recent = self._by_slot(np.array(self._recent_actions))
+        recent, carried = self._by_slot(np.array(self._recent_actions)), self.simulators.carried()
         return [
             {
                 "episode": int(self.buffers.episode[position]),
@@ -67,18 +69,21 @@ class SteppedGroup:
                 "return": float(self._returns[position]),
                 "actions": recent[-length:, position] if 0 < length <= len(recent) else np.zeros(0),
                 "obs": {part: array[self._columns_of(position)] for part, array in self.obs.items()},
+                "carried": carried[position],
             }
             for position, length in enumerate((self._steps - self._began_at).tolist())
         ]
 
     def restore(self, slots: list[Tree]) -> int:
-        """The number of episodes that could not be brought back, and gave way to the next."""
+        """The number of episodes that could not be brought back. Those that had begun give way to the next."""
         self.buffers.episode[:] = [slot["episode"] for slot in slots]
         self.buffers.lesson[:] = [slot.get("lesson", 0) for slot in slots]
-        self.simulators.begin(range(len(slots)))
+        carried = [slot.get("carried", {"start": {}, "now": {}}) for slot in slots]
+        self.simulators.begin(range(len(slots)), [own["start"] for own in carried])
+        unlike = sum(not slot["length"] and not self._sees(at, slot["obs"]) for at, slot in enumerate(slots))
         running = {at: slot for at, slot in enumerate(slots) if slot["length"] and self._replay(at, slot)}
         lost = [position for position, slot in enumerate(slots) if slot["length"] and position not in running]
-        self._go_on(lost)
+        self._go_on(lost, [carried[position]["now"] for position in lost])
 
         self._steps = max((slot["length"] for slot in running.values()), default=0)
         self._returns[:], self._began_at[:] = 0.0, self._steps
@@ -91,12 +96,12 @@ class SteppedGroup:
             self.first[:] = self._began_at == self._steps
         self._recent_actions.clear()
         self._recent_actions.extend(recent)
-        return len(lost)
+        return len(lost) + unlike
 
-    def _go_on(self, positions: Sequence[int]) -> None:
+    def _go_on(self, positions: Sequence[int], carried: Sequence[Tree] = ()) -> None:
         for position in positions:
             self.buffers.advance(self._plan, position)
-        self.simulators.begin(positions)
+        self.simulators.begin(positions, carried)
 
     def _columns_of(self, position: int) -> slice:
         return slice(position * self._seats, (position + 1) * self._seats)
@@ -107,12 +112,15 @@ class SteppedGroup:
 
     def _replay(self, position: int, slot: Tree) -> bool:
         """Take a running episode's actions again. Whether that led to the same return and observation."""
-        own = self._columns_of(position)
         return (
             len(slot["actions"]) == slot["length"]
             and self.simulators.replay(position, slot["actions"]) == slot["return"]
-            and all(np.array_equal(array[own].ravel(), slot["obs"][part].ravel()) for part, array in self.obs.items())
+            and self._sees(position, slot["obs"])
         )
+
+    def _sees(self, position: int, obs: Observation) -> bool:
+        own = self._columns_of(position)
+        return all(np.array_equal(array[own].ravel(), obs[part].ravel()) for part, array in self.obs.items())
 
 
 class SteppedEnvironments:
@@ -127,6 +135,26 @@ class SteppedEnvironments:
         """Of each lesson, for the episodes that begin from now on."""
         for group in self.groups:
             group.buffers.chances[:] = chances
+
+    def normalizers(self) -> list[Statistics]:
+        """For each slot, the statistics of Gymnasium's normalizers among its wrappers."""
+        return [statistics_in(own["now"]) for group in self.groups for own in group.simulators.carried()]
+
+    def start_normalizers_from(self, statistics: Statistics, slots: int) -> None:
+        """Begin the first episodes again, with these statistics shared out over the normalizers of all `slots`."""
+        share = {name: own | {"count": own["count"] / slots} for name, own in statistics.items()}
+        for group in self.groups:
+            positions = range(len(group.buffers.slot))
+            group.simulators.begin(positions, [share] * len(positions))
+
+    @contextmanager
+    def released(self) -> Iterator[None]:
+        """Close the instances for a block in which others need the simulator, and then bring their episodes back."""
+        state = self.state()
+        for group in self.groups:
+            group.simulators.release()
+        yield
+        self.restore(state)
 
     def state(self) -> State:
         return State({}, [slot for group in self.groups for slot in group.state()])

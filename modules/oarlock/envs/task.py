@@ -1,7 +1,6 @@
 """From an environment's settings to Gymnasium instances."""
 
 import contextlib
-import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,13 +8,17 @@ import gymnasium
 import numpy as np
 
 from oarlock.core.errors import OarlockError
+from oarlock.core.launcher import launched
+from oarlock.core.plain import with_tuples
 from oarlock.core.settings import TARGET, locate
 from oarlock.core.types import Observation
 from oarlock.envs import registry, teams
 from oarlock.envs.actions import Actions
-from oarlock.envs.masks import Masked, Masks, Source, find_source
+from oarlock.envs.boundary import Checked, ObservationCheck, Place
+from oarlock.envs.carryover import Carryover, layers_of, statistics_in
+from oarlock.envs.masks import Masks, Source, find_source
 from oarlock.envs.observations import Observations, Writer
-from oarlock.envs.settings import NO_ENVIRONMENT, EnvSettings
+from oarlock.envs.settings import NO_ENVIRONMENT, PETTINGZOO, EnvSettings
 
 if TYPE_CHECKING:
     from oarlock.envs.datasets import Dataset
@@ -32,9 +35,12 @@ class Task:
     mask_source: Source | None = None
     time_limit: int | None = None
     render_modes: Sequence[str] = ()
+    has_normalizers = False  # Gymnasium's, among its wrappers
 
-    def __init__(self, settings: EnvSettings) -> None:
+    def __init__(self, settings: EnvSettings, home: int | None = None) -> None:
+        """`home` is the slot of the instances that serve this whole process. By default it is the rank's first."""
         self.settings = settings
+        self.home = launched()[1] if home is None else home
         self.functional: Functional | None = None
         self._masks: Masks | None = None
         self.dataset: Dataset | None = None
@@ -56,42 +62,73 @@ class Task:
         self.actions = Actions(self.dataset.action_space)
 
     def _probe_environment(self) -> None:
-        settings = self.settings
-        self._make_parallel = teams.find_maker(settings.id) if settings.id.startswith(teams.PREFIX) else None
-        plain = settings.backend in ("sync", "process") and not self._make_parallel
-        self._spec = registry.find(settings.id) if plain else None
+        settings, place = self.settings, Place("probe", self.home)
+        self._make_parallel = teams.find_maker(settings.id) if settings.id.startswith(PETTINGZOO) else None
+        self._spec = registry.find(settings.id) if settings.steps_in_python and not self._make_parallel else None
         with self._explaining_failure():
             if settings.backend == "jax":
                 from oarlock.envs import functional
 
                 self.functional = functional.Functional(settings)
-            env: Any = self.make()
+            env: Any = self._make_unchecked(place, {})
         with contextlib.closing(env):
             if self._make_parallel:
                 self.agents, self.seats = list(map(str, env.agents)), len(env.agents)
             self.actions = Actions(env.action_space[0] if self.agents else env.action_space)
             self.render_modes = env.metadata.get("render_modes", ())
-            self._learn_observations(env)
-        usual = self._spec.max_episode_steps if self._spec else env.get_wrapper_attr("time_limit")
-        limit = settings.kwargs.get("max_episode_steps") or usual
-        self.time_limit = limit if limit and limit > 0 else None
+            Observations(env.observation_space)  # which refuses a space before anything runs in it
+            self._learn_observations(self._checked(env, place))
+            carryover = Carryover(env)
+            carryover.check()
+            self.has_normalizers = bool(statistics_in(carryover.state()))
+        self.time_limit = self._time_limit_of(env)
 
-    def make(self, **kwargs: Any) -> gymnasium.Env:
-        if self._make_parallel:
-            parallel = self._wrapped(self._make_parallel(**copy.deepcopy(self.settings.kwargs | kwargs)))
-            return teams.Team(parallel, self.settings.id, self._masks)
-        env: gymnasium.Env
-        if self._spec:
-            env = self._wrapped(registry.make(self._spec, self.settings.kwargs | kwargs, self.settings.preprocess))
-        elif self.functional:
-            from oarlock.envs.functional import FunctionalEnv
+    def make(self, place: Place | None = None, /, **kwargs: Any) -> Checked:
+        """A new instance, whose results are checked. `kwargs` join those of the settings."""
+        place = place or Place("probe", self.home)
+        try:
+            env = self._make_unchecked(place, kwargs)
+        except Exception as error:
+            if kwargs or not self.settings.steps_in_python:
+                raise
+            raise OarlockError(
+                f"{self.name} could be made once, but not again for {place}: {type(error).__name__}: {error}. Training "
+                "keeps env.count instances open, and evaluation opens more. If the simulator exists only once, set "
+                "env.exclusive=true env.count=1. If each instance needs a port of its own, set env.identify=true."
+            ) from error
+        return self._checked(env, place)
 
-            env = FunctionalEnv(self.functional, **kwargs)
-        else:
+    def _make_unchecked(self, place: Place, kwargs: dict[str, Any]) -> gymnasium.Env:
+        settings = self.settings
+        if settings.backend == "envpool":
             from oarlock.envs.pool import PoolEnv
 
-            env = PoolEnv(self.settings, **kwargs)
-        return Masked(env, self._masks) if self._masks else env
+            return PoolEnv(settings, **kwargs)
+        if self.functional:
+            from oarlock.envs.functional import FunctionalEnv
+
+            return FunctionalEnv(self.functional, **kwargs)
+        kwargs = with_tuples(settings.kwargs | kwargs) | (place._asdict() if settings.identify else {})
+        if self._make_parallel:
+            return teams.Team(self._wrapped(self._make_parallel(**kwargs)), settings.id)
+        assert self._spec
+        return self._wrapped(registry.make(self._spec, kwargs, settings.preprocess, bool(settings.press_fire)))
+
+    def _checked(self, env: gymnasium.Env, place: Place) -> Checked:
+        any_mask = self.settings.masks and bool(self.actions.shape.choices)
+        check = ObservationCheck(env.observation_space, self.name, self._masks, any_mask)
+        if isinstance(env, teams.Team):
+            env.check = check
+        return Checked(env, self.name, place, None if self.agents else check)
+
+    def _time_limit_of(self, env: Any) -> int | None:
+        """The lowest limit, wherever among the wrappers it comes from."""
+        if self._spec:
+            timers = [layer for layer in layers_of(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
+            limits = [timer._max_episode_steps for timer in timers]
+        else:
+            limits = [self.settings.kwargs.get("max_episode_steps") or env.time_limit]
+        return min((limit for limit in limits if limit and limit > 0), default=None)
 
     def writer(self, obs: Observation, of_each_agent: Mapping[str, np.ndarray]) -> Writer:
         """A function (position, what an environment observed) that fills its columns. A team has more to tell."""
@@ -104,31 +141,30 @@ class Task:
         each = self.actions.each(actions)
         return [tuple(each[at : at + self.seats]) for at in range(0, len(each), self.seats)] if self.agents else each
 
-    def _learn_observations(self, env: Any) -> None:
+    def _learn_observations(self, env: Checked) -> None:
         space = env.observation_space
-        Observations(space)  # which refuses a space before anything runs in it
         observation, info = env.reset(seed=0)
         observation = next(iter(observation.observations.values())) if self.agents else observation
         if self.settings.masks and self.actions.shape.choices:
             self.mask_source = find_source(space, info) or find_source(space, self._info_of_a_step(env))
         if self.mask_source:
             self._masks = Masks(self.mask_source, self.actions, self.settings.id)
-            space, observation = self._masks.space(space), self._masks.attach(observation, info)
+            self._masks.attach(observation, info)  # which refuses a mask that does not fit
+            space = self._masks.space(space)
         self.observations = Observations(space, masked=bool(self._masks))
-        self.observations.check(observation)
 
     def _info_of_a_step(self, env: Any) -> Mapping[str, Any]:
-        if self.settings.backend in ("envpool", "jax"):  # which take masks from observations alone
+        if not self.settings.steps_in_python:  # the other back ends take masks from observations alone
             return {}
         info = env.step(self.commands(self.actions.zeros(self.seats))[0])[4]
-        return next(iter(env.last_infos.values())) if self.agents else info
+        return next(iter(env.env.last_infos.values())) if self.agents else info
 
     def _wrapped(self, env: Any) -> Any:
         for number, wrapper in enumerate(self.settings.wrappers):
             key = f"env.wrappers[{number}]"
             if TARGET not in wrapper:
                 raise OarlockError(f"{key} needs a {TARGET}, such as gymnasium.wrappers.TimeAwareObservation.")
-            arguments = {name: value for name, value in wrapper.items() if name != TARGET}
+            arguments = {name: with_tuples(value) for name, value in wrapper.items() if name != TARGET}
             try:
                 env = locate(wrapper[TARGET], f"{key}.{TARGET}")(env, **arguments)
             except (TypeError, ValueError, AssertionError) as error:
@@ -144,7 +180,9 @@ class Task:
                 raise OarlockError(f"env={self.settings.id} needs MuJoCo: pip install '.[mujoco]'. {error}") from error
             raise OarlockError(f"env={self.settings.id} needs a package that is missing: {error}") from error
         except (TypeError, ValueError, AssertionError, OSError) as error:
+            reason = str(error).partition(" was raised from the environment creator")[0]
+            if self.settings.identify and isinstance(error, TypeError):
+                raise OarlockError(f"With env.identify, {self.name} must take slot and role: {reason}") from error
             if not self.settings.kwargs:
                 raise
-            reason = str(error).partition(" was raised from the environment creator")[0]
             raise OarlockError(f"{self.settings.id} refuses env.kwargs={self.settings.kwargs}: {reason}") from error

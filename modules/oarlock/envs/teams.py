@@ -12,11 +12,11 @@ from gymnasium import spaces
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.types import Observation
-from oarlock.envs.infos import numbers_in
-from oarlock.envs.masks import Masks
+from oarlock.envs.boundary import ObservationCheck, as_flag, as_info, as_number, require_reset, require_step
+from oarlock.envs.infos import SUCCESS_KEYS, numbers_in, success_of
 from oarlock.envs.observations import Observations, Writer
+from oarlock.envs.settings import PETTINGZOO
 
-PREFIX = "pettingzoo:"
 MOST_AGENTS = 4096
 
 
@@ -33,7 +33,7 @@ class Sight(NamedTuple):
 
 def find_maker(env_id: str) -> Callable[..., Any]:
     """The module's `parallel_env`. The names of PettingZoo's own modules need not begin with the package's."""
-    name = env_id.removeprefix(PREFIX)
+    name = env_id.removeprefix(PETTINGZOO)
     if name.partition(".")[0] in ("atari", "butterfly", "classic", "sisl"):
         name = f"pettingzoo.{name}"
     try:
@@ -53,7 +53,9 @@ class Team(gymnasium.Env):
     An episode lasts until no agent is left. `observation_space` is that of one agent, without its mask.
     """
 
-    def __init__(self, env: Any, name: str, masks: Masks | None) -> None:
+    check: ObservationCheck  # of each agent's observations; its maker sets it
+
+    def __init__(self, env: Any, name: str) -> None:
         self.agents = list(getattr(env, "possible_agents", ()))
         if not 0 < len(self.agents) <= MOST_AGENTS:
             raise OarlockError(f"{name} must list its possible_agents, and have 1 to {MOST_AGENTS:,} of them.")
@@ -69,49 +71,61 @@ class Team(gymnasium.Env):
         self.action_space = spaces.Tuple([env.action_space(self.agents[0])] * len(self.agents))
         self.metadata, self.time_limit = getattr(env, "metadata", {}), getattr(env.unwrapped, "max_cycles", None)
         self.render, self.close = env.render, env.close  # type: ignore[method-assign]
-        self._env, self._name, self._masks = env, name, masks
+        self.env, self._name = env, name
         self._numbers = {agent: number for number, agent in enumerate(self.agents)}
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Sight, dict[str, Any]]:
         """The info is that of the first agent."""
-        observations, infos = self._env.reset(seed=seed, options=options)
-        if not self._env.agents:
+        observations, infos = require_reset(self.env.reset(seed=seed, options=options), self._name)
+        if not self.env.agents:
             raise OarlockError(f"{self._name} has no agents after a reset.")
         self.last_infos: dict[Any, Any] = {}
         self._acting = np.zeros(len(self.agents), bool)
-        return self._sight(observations, {}, {}, {}, infos), infos.get(self._env.agents[0], {})
+        return self._sight(observations, {}, {}, {}, infos), self.last_infos[self.env.agents[0]]
 
     def step(self, action: Any) -> tuple[Sight, float, bool, bool, dict[str, Any]]:
-        sight = self._sight(*self._env.step({agent: action[self._numbers[agent]] for agent in self._env.agents}))
+        actions = {agent: action[self._numbers[agent]] for agent in self.env.agents}
+        *outcome, infos = require_step(self.env.step(actions), self._name)
+        if not all(isinstance(each, Mapping) for each in outcome):
+            raise OarlockError(f"{self._name} gave a value from step that is not a dict by agent.")
+        observations, rewards, terminations, truncations = outcome
+        sight = self._sight(observations, rewards, terminations, truncations, as_info(infos, self._name))
         over = not (sight.acting & ~sight.terminated & ~sight.truncated).any()
         truncated = over and bool(sight.truncated.any())
         return sight, float(sight.reward.mean()), over and not truncated, truncated, self._mean_info() if over else {}
 
     def _sight(self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any) -> Sight:
-        for agent in set(self._env.agents) - (self._numbers.keys() & observations.keys()):
+        for agent in set(self.env.agents) - (self._numbers.keys() & observations.keys()):
             raise OarlockError(f"{self._name}'s agent {agent} has no observation, or is not among its possible_agents.")
 
-        def by_agent(values: Mapping[Any, Any], kind: type) -> np.ndarray:
-            return np.array([values.get(agent, 0) for agent in self.agents], kind)
+        def by_agent(values: Mapping[Any, Any], name: str, accept: Callable) -> np.ndarray:
+            return np.array([accept(values.get(agent, False), name, self._name) for agent in self.agents])
 
-        acted, acting = self._acting, by_agent(dict.fromkeys(self._env.agents, True), bool)
-        truncated = acted & by_agent(truncations, bool)
-        terminated = acted & (by_agent(terminations, bool) | ~(acting | truncated))  # one may leave without a word
+        present = set(self.env.agents)
+        acted, acting = self._acting, np.array([agent in present for agent in self.agents])
+        truncated = acted & by_agent(truncations, "truncated", as_flag)
+        # One may leave without a word.
+        terminated = acted & (by_agent(terminations, "terminated", as_flag) | ~(acting | truncated))
         seen, ended = {}, terminated | truncated
         for number in (acted | acting).nonzero()[0].tolist():
             if (agent := self.agents[number]) in observations:
-                seen[number], self.last_infos[agent] = observations[agent], infos.get(agent, {})
-                if self._masks:
-                    seen[number] = self._masks.attach(seen[number], self.last_infos[agent], ended[number])
+                self.last_infos[agent] = as_info(infos.get(agent), self._name)
+                try:
+                    seen[number] = self.check(observations[agent], self.last_infos[agent], ended[number])
+                except OarlockError as error:
+                    raise OarlockError(f"{error} That was for its agent {agent}.") from None
         self._acting = acting
-        return Sight(seen, acting, ~acted | ended, by_agent(rewards, float), terminated, truncated)
+        return Sight(seen, acting, ~acted | ended, by_agent(rewards, "reward", as_number), terminated, truncated)
 
     def _mean_info(self) -> dict[str, float]:
+        """The means over the agents that have a number. Success is over all, as one that does not tell has failed."""
         values = defaultdict(list)
         for info in self.last_infos.values():
             for name, value in numbers_in(info).items():
                 values[name].append(value)
-        return {name: fmean(each) for name, each in values.items()}
+        means = {name: fmean(each) for name, each in values.items()}
+        successes = [success_of(info, self._name) for info in self.last_infos.values()]
+        return means | {key: fmean(each or 0.0 for each in successes) for key in SUCCESS_KEYS if key in means}
 
 
 def team_writer(observations: Observations, obs: Observation, fields: Mapping[str, np.ndarray]) -> Writer:

@@ -9,6 +9,7 @@ from typing import IO, Any
 import imageio_ffmpeg
 
 from oarlock.core.errors import OarlockError
+from oarlock.core.frames import resized
 from oarlock.stores.files import writing
 
 # What follows the resizing filter. H.264 needs even sides.
@@ -20,13 +21,13 @@ _ENCODINGS = {
 
 @contextmanager
 def filming(env: Any, path: Path) -> Iterator[Callable[[], None]]:
-    """A function that adds the environment's present frame to the video."""
+    """A function that adds the environment's present frame, which must be RGB bytes, to the video."""
     env.reset(seed=0)
-    height, width, _ = env.render().shape
+    height, width, _ = env.render().shape  # later frames of another size are fitted to this one
     with recording(path, width, height, env.metadata.get("render_fps") or 30) as video:
 
         def add_frame() -> None:
-            video.write(env.render()[..., :3].astype("uint8").tobytes())
+            video.write(resized(env.render(), height, width).tobytes())
 
         yield add_frame
 

@@ -10,6 +10,7 @@ from oarlock.core.types import MASK, Array, Observation, Rollout, Tree
 
 Moments = dict[str, np.ndarray]  # count, mean and variance, in float64
 
+REWARD_CLIP = 10  # of scaled rewards
 MIN_STD = 0.01  # so that a feature that has been constant so far does not blow up
 
 
@@ -77,6 +78,15 @@ def spread(moments: Moments) -> Array:
     return (moments["variance"] + 1e-8) ** 0.5
 
 
+def as_the_critic_learns_it(reward: Array, scale: Moments) -> Array:
+    """A reward in its own units, within the limit that scaled rewards have.
+
+    Before the first reward the scale is tiny, and a reward that only a search has found would dwarf all others.
+    """
+    limit = jnp.where(scale["count"] > 0, REWARD_CLIP * spread(scale), jnp.inf)
+    return jnp.clip(reward, -limit, limit)
+
+
 class ReturnScaler:
     """Divides rewards by the standard deviation of the discounted return so far."""
 
@@ -91,4 +101,4 @@ class ReturnScaler:
             self.running = returns[t] = decay * self.running + rollout.reward[t]
         self.moments = merge(self._comm, {"return": self.moments}, {"return": returns[rollout.valid]})["return"]
         scaled = rollout.reward / spread(self.moments)
-        return scaled.clip(-10, 10).astype(np.float32)
+        return scaled.clip(-REWARD_CLIP, REWARD_CLIP).astype(np.float32)

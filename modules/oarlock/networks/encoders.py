@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.types import Array, Observation, Tree
+from oarlock.envs.observations import IMAGE_RULE
 from oarlock.networks.convolution import conv
 
 EncoderKind = Literal["auto", "nature", "impala", "small", "none"]
@@ -91,7 +92,9 @@ class Vision:
         images = [x for x in example.values() if x.dtype == jnp.uint8]
         self.encoder = Encoder(kind) if any(_resolve(kind, image) != "none" for image in images) else None
         if kind not in ("auto", "none") and not images:
-            raise OarlockError(f"agent.encoder={kind} needs an image among the observations, and there is none.")
+            raise OarlockError(
+                f"agent.encoder={kind} needs an image among the observations, and there is none. {IMAGE_RULE}"
+            )
 
     def initialize(self, key: Array) -> tuple[dict[str, Tree], Observation]:
         """The encoder's weights, if any, and an encoded example."""

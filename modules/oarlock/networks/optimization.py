@@ -72,8 +72,8 @@ def penalty(params: Tree, initial: Tree, l2: float, l2_to_initial: float) -> Arr
 
 
 def gradient_statistics(gradient: Array, norm: Array) -> dict[str, Array]:
-    mean, n = gradient.mean(), gradient.size
-    variance = jnp.maximum(jnp.square(norm) - n * jnp.square(mean), 0.0) / max(n - 1, 1)
+    mean = gradient.mean()
+    variance = jnp.vdot(gradient - mean, gradient - mean) / max(gradient.size - 1, 1)
     return {"grad_norm": norm, "grad_mean": mean, "grad_variance": variance}
 
 

@@ -32,11 +32,19 @@ def sum_over_ranks(comm: Communicator, tree: Tree) -> Tree:
 
 
 def pooled_moments(comm: Communicator, x: Array, valid: Array) -> tuple[Array, Array, Array]:
-    """Count, mean and variance [..., 1] of the valid entries along the last axis, over all ranks."""
-    terms = jnp.where(valid, jnp.stack([jnp.ones_like(x), x, jnp.square(x)]), 0.0)
-    count, total, squares = sum_over_ranks(comm, terms.sum(axis=-1, keepdims=True))
-    mean = total / jnp.maximum(count, 1.0)
-    return count, mean, jnp.maximum(squares / jnp.maximum(count, 1.0) - jnp.square(mean), 0.0)
+    """Count, mean and variance [..., 1] of the valid entries along the last axis, over all ranks.
+
+    It takes two passes, since in float32 the squares of numbers far from 0 have no digits left for their variance.
+    """
+
+    def summed(*terms: Array) -> Array:
+        return sum_over_ranks(comm, jnp.where(valid, jnp.stack(terms), 0.0).sum(axis=-1, keepdims=True))
+
+    count, total = summed(jnp.ones_like(x), x)
+    divisor = jnp.maximum(count, 1.0)
+    rough_mean = total / divisor
+    shift, mean_square = summed(x - rough_mean, jnp.square(x - rough_mean)) / divisor
+    return count, rough_mean + shift, jnp.maximum(mean_square - jnp.square(shift), 0.0)
 
 
 def mean_gradients(
@@ -52,18 +60,24 @@ def mean_gradients(
 def accumulated_gradients(
     comm: Communicator, loss: Callable, params: dict[str, Tree], pieces: Tree, valid: Array
 ) -> tuple[dict[str, Array], dict[str, Array]]:
-    """The same for a minibatch in `pieces`, which `loss(params, piece)` takes in turn. `valid` is [piece, batch]."""
+    """The same for a minibatch in `pieces`, which `loss(params, piece)` takes in turn. `valid` is [piece, batch].
+
+    If `valid` is numbers in place of flags, the means are weighted by them.
+    """
     names: list[str] = []
+
+    def counted(terms: Array, valid: Array) -> Array:
+        return jnp.where(valid, terms if valid.dtype == bool else terms * valid, 0.0)
 
     def summed(piece: Tree, valid: Array) -> Tree:
         def total(params: Tree) -> tuple[Array, dict[str, Array]]:
             losses, statistics = loss(params, piece)
-            return jnp.sum(jnp.where(valid, losses, 0.0)), statistics
+            return jnp.sum(counted(losses, valid)), statistics
 
         gradients, statistics = jax.grad(total, has_aux=True)(params)
         names[:] = statistics
         flat = {name: ravel_pytree(gradient)[0] for name, gradient in gradients.items()}
-        return flat, jnp.sum(jnp.where(valid, jnp.stack([*statistics.values(), valid], dtype=jnp.float32), 0.0), axis=1)
+        return flat, jnp.sum(counted(jnp.stack([*statistics.values(), valid != 0], dtype=jnp.float32), valid), axis=1)
 
     first = jax.tree.map(lambda x: x[0], (pieces, valid))
     if len(valid) == 1:
@@ -72,7 +86,7 @@ def accumulated_gradients(
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(summed, *first))
         totals = jax.lax.scan(lambda sums, x: (optax.tree.add(sums, summed(*x)), None), zeros, (pieces, valid))[0]
     flat, sums = sum_over_ranks(comm, totals)
-    scale = 1 / jnp.maximum(sums[-1], 1.0)
+    scale = 1 / jnp.where(sums[-1] > 0, sums[-1], 1.0)
     return {name: g * scale for name, g in flat.items()}, dict(zip(names, sums[:-1] * scale, strict=True))
 
 

@@ -16,7 +16,7 @@ World: TypeAlias = "Solo | MpiCommunicator"
 
 def join() -> World:
     size, rank = launched()
-    if size == 1 and not {"PMIX_RANK", "PMI_RANK"} & os.environ.keys():
+    if size == 1 and not {"PMIX_RANK", "PMI_RANK", "PMI_PORT"} & os.environ.keys():
         return Solo()
     try:
         from oarlock.ranks.mpi import MpiCommunicator
@@ -24,12 +24,14 @@ def join() -> World:
         problem = f"mpi4py cannot load MPI: {error}\nLoad your site's MPI module, or pip install '.[mpich]'."
     else:
         world = MpiCommunicator()
-        if world.size >= size:
+        # With -pmi-port the size may be one node's, but that option belongs to a launcher that Open MPI cannot use.
+        foreign = "PMI_PORT" in os.environ and world.size == 1 and "Open MPI" in world.library
+        if world.size >= size and not foreign:
             return world if world.size > 1 else Solo()
         problem = (
-            f"The launcher started {size} processes, but each thinks that it is alone: the launcher and mpi4py's "
-            f"library ({world.library}) come from different MPIs. Use that library's mpirun; with srun, pass "
-            "--mpi=pmi2 for MPICH or --mpi=pmix for Open MPI."
+            f"The launcher started {size if size > 1 else 'the'} processes, but each thinks that it is alone: the "
+            f"launcher and mpi4py's library ({world.library}) come from different MPIs. Use that library's mpirun; "
+            "with srun, pass --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI."
         )
     if rank != 0:
         sys.exit(0)  # a failure here would have the launcher end rank 0 before it has explained

@@ -1,4 +1,4 @@
-"""Collectives over MPI that neither spin for long nor wait for ever, and the ending of a failed job."""
+"""Collectives over MPI that are checked and never wait for ever, and the ending of a failed job."""
 
 import json
 import logging
@@ -6,96 +6,84 @@ import math
 import os
 import sys
 import time
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from mpi4py import MPI
 
 from oarlock.core.types import Array
 
+if TYPE_CHECKING:
+    from oarlock.ranks.ordering import OrderedSum
+
 log = logging.getLogger(__name__)
 
 _SPIN_SECONDS = 0.02  # sleeping makes a short wait several times longer, so it starts only after this
 _LISTEN_SECONDS = 0.2
 _REPORT_SECONDS = 5.0  # how long a failed rank leaves its report to rank 0
-_FAILED, _STILL_WORKING = 1, 2  # message tags
+_FAILED, _STILL_WORKING, _ENDING = 1, 2, 3  # message tags
 
 
 class MpiCommunicator:
     def __init__(self) -> None:
-        self._comm: Any = MPI.COMM_WORLD
         self._everyone = MPI.COMM_WORLD  # failures travel here, whatever the teams
+        self._comm: Any = MPI.COMM_WORLD
+        self._headers: Any = self._comm.Dup()  # apart from the data, so that they match even when the data does not
         self.rank, self.size = self._comm.rank, self._comm.size
         self.team = range(self.size)  # this communicator's ranks, as the launcher numbers them
         self.library = " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split(",")[0].split())
         self.seconds = 0.0
         self.longest_wait = math.inf
         self.on_pulse: Callable[[bool], None] = lambda working: None
+        self.on_failure: Callable[[str], None] = lambda report: None  # on each rank that learns of a failure
         self.on_abort: Callable[[], None] = lambda: None
+        self._collectives = 0
+        self._ordered_sum: OrderedSum | None = None
         self._next_listen = 0.0
         self._last_contact = time.monotonic()
 
     @contextmanager
     def in_teams(self, size: int) -> Iterator[None]:
         """A collective. Within the block, this is the communicator of `size` consecutive ranks."""
-        whole = self._comm, self.rank, self.size, self.team
+        whole = self._comm, self._headers, self._collectives, self.rank, self.size, self.team
         first = self.rank - self.rank % size
         self._comm = self._comm.Split(first, self.rank)
+        self._headers = self._comm.Dup()
         self.rank, self.size, self.team = self._comm.rank, size, range(first, first + size)
         yield
+        self._headers.Free()
         self._comm.Free()
-        self._comm, self.rank, self.size, self.team = whole
+        self._comm, self._headers, self._collectives, self.rank, self.size, self.team = whole
 
     def sum(self, flat: Array) -> Array:
-        import jax
+        if self._ordered_sum is None:
+            from oarlock.ranks.ordering import OrderedSum
 
-        like = jax.ShapeDtypeStruct(flat.shape, flat.dtype)
-        return (self._sum_in_place if jax.default_backend() == "cpu" else self._sum_on_host)(flat, like)
-
-    def _sum_in_place(self, flat: Array, like: Any) -> Array:
-        from jax.experimental.buffer_callback import buffer_callback
-
-        def add(_: Any, total: Any, local: Any) -> None:
-            self._wait(self._comm.Iallreduce(np.asarray(local), np.asarray(total)))
-
-        return buffer_callback(add, like, has_side_effect=True)(flat)
-
-    def _sum_on_host(self, flat: Array, like: Any) -> Array:
-        """Through a copy in host memory, so that MPI need not know of GPUs."""
-        from jax.experimental import io_callback
-
-        def add(local: Any) -> np.ndarray:
-            total = np.array(local)
-            self._wait(self._comm.Iallreduce(MPI.IN_PLACE, total))
-            return total
-
-        return io_callback(add, like, flat)
+            self._ordered_sum = OrderedSum(self._allreduce)
+        return self._ordered_sum(flat)
 
     def host_sum(self, values: Array) -> np.ndarray:
         total = np.array(values, np.float64, order="C")
-        self._wait(self._comm.Iallreduce(MPI.IN_PLACE, total))
+        self._finish_compiled_sums()
+        self._collective(f"sums {total.size} numbers with host_sum", self._comm.Iallreduce(MPI.IN_PLACE, total))
         return total
 
     def gather(self, value: Any) -> list[Any]:
-        mine = json.dumps(value).encode()
-        length, lengths = np.array([len(mine)]), np.zeros(self.size, int)
-        self._wait(self._comm.Iallgather(length, lengths))
-        joined = np.empty(lengths.sum(), np.uint8)
-        self._wait(self._comm.Iallgatherv(mine, [joined, lengths]))
-        return [json.loads(part.tobytes()) for part in np.split(joined, lengths.cumsum()[:-1])]
+        self._finish_compiled_sums()
+        return self._gather(self._comm, value, lambda request: self._collective("gathers a value", request))
 
     def pulse(self, working: bool = True) -> None:
         if (now := time.monotonic()) < self._next_listen:
             return
         self._next_listen = now + _LISTEN_SECONDS
         self.on_pulse(working)
-        status = MPI.Status()
-        if self._everyone.rank == 0 and self._everyone.Iprobe(tag=_FAILED, status=status):
-            report = bytearray(status.Get_count())
-            self._everyone.Recv(report, status.source, _FAILED)
-            self._abort(report.decode())
+        if self._everyone.rank == 0 and (report := self._receive(_FAILED)):
+            self._abort(report)
+        if report := self._receive(_ENDING):
+            self.on_failure(report)
         if working and now > self._last_contact + self.longest_wait / 4:
             self._last_contact = now
             for rank in set(range(self.size)) - {self.rank}:
@@ -104,6 +92,7 @@ class MpiCommunicator:
     def fail(self, report: str) -> NoReturn:
         """End the job. Reports go through rank 0, which shows the first, so an error on all ranks appears once."""
         if self._everyone.rank != 0:
+            self.on_failure(report)
             request = self._everyone.Isend(report.encode(errors="replace"), 0, _FAILED)
             deadline = time.monotonic() + _REPORT_SECONDS + math.log2(self._everyone.rank) * 2
             while time.monotonic() < deadline:
@@ -114,26 +103,83 @@ class MpiCommunicator:
 
     def _abort(self, report: str) -> NoReturn:
         try:
+            self.on_failure(report)
             log.error(report)
+            # So that no other node takes the kill that follows for a failure of its own.
+            others = set(range(self._everyone.size)) - {self._everyone.rank}
+            notices = [self._everyone.Isend(report.encode(errors="replace"), rank, _ENDING) for rank in others]
             self.on_abort()
             sys.stdout.flush()
-            time.sleep(0.2)  # the launcher drops output that it has not yet forwarded
+            for _ in range(20):  # the launcher also drops output that it has not yet forwarded
+                MPI.Request.Testall(notices)
+                time.sleep(_LISTEN_SECONDS / 10)
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # MPI's own notice would add nothing
         finally:
             self._everyone.Abort(1)
             os._exit(1)
 
-    def _wait(self, request: MPI.Request) -> None:
-        start, silence = time.monotonic(), 0.0
+    def _receive(self, tag: int) -> str | None:
+        status = MPI.Status()
+        if not self._everyone.Iprobe(tag=tag, status=status):
+            return None
+        report = bytearray(status.Get_count())
+        self._everyone.Recv(report, status.source, tag)
+        return report.decode()
+
+    def _allreduce(self, local: np.ndarray, total: np.ndarray) -> None:
+        self._collective(f"sums {local.nbytes // 4} numbers in compiled code", self._comm.Iallreduce(local, total))
+
+    def _finish_compiled_sums(self) -> None:
+        if self._ordered_sum:
+            self._ordered_sum.wait()
+
+    def _gather(self, comm: Any, value: Any, complete: Callable[[MPI.Request], None]) -> list[Any]:
+        mine = json.dumps(value).encode()
+        length, lengths = np.array([len(mine)]), np.zeros(self.size, int)
+        complete(comm.Iallgather(length, lengths))
+        joined = np.empty(lengths.sum(), np.uint8)
+        self._wait(comm.Iallgatherv(mine, [joined, lengths]))
+        return [json.loads(part.tobytes()) for part in np.split(joined, lengths.cumsum()[:-1])]
+
+    def _collective(self, deed: str, request: MPI.Request) -> None:
+        """Complete a collective that has been started, if it is the same one on every rank.
+
+        MPI may add up buffers of different sizes without an error. So a header travels beside the data, with the
+        collective's number and a hash of `deed`, which says what it is and its size.
+        """
+        self._collectives += 1
+        number, signature = self._collectives, zlib.crc32(deed.encode())
+        own = [number, signature, -number, -signature]
+        highest = np.array(own)
+        self._wait(self._headers.Iallreduce(MPI.IN_PLACE, highest, MPI.MAX), may_sleep=True)
+        if highest.tolist() != own:
+            self._fail_for_disagreement(f"{deed} as its collective number {number}")
+        self._wait(request)
+        self.pulse()
+
+    def _fail_for_disagreement(self, deed: str) -> NoReturn:
+        deeds = self._gather(self._headers, deed, self._wait)
+        odd = next(rank for rank, theirs in enumerate(deeds) if theirs != deeds[0])
+        self.fail(
+            f"The ranks disagree about a collective: rank {self.team[0]} {deeds[0]}, and rank {self.team[odd]} "
+            f"{deeds[odd]}. Every rank must make the same calls in the same order, with arrays of the same size."
+        )
+
+    def _wait(self, request: MPI.Request, may_sleep: bool = False) -> None:
+        """Wait for a request. Data moves only inside MPI's calls, so only a wait for ranks to arrive `may_sleep`."""
+        start = before = time.monotonic()
+        silence = 0.0
         while not request.Test():
-            waited = time.monotonic() - start
-            if waited < _SPIN_SECONDS:
+            now = time.monotonic()
+            silence += min(now - before, 1.0)  # a longer gap is a suspended job's
+            before, waited = now, now - start
+            if may_sleep and waited > _SPIN_SECONDS:
+                time.sleep(min(waited / 50, 0.01))
+            else:
                 os.sched_yield()
+            if waited < _SPIN_SECONDS:
                 continue
             self.pulse(working=False)
-            nap = min(waited / 50, 0.01)
-            time.sleep(nap)
-            silence += nap  # not the clock's time, which also runs while the job is suspended
             while self._comm.Iprobe(tag=_STILL_WORKING):
                 self._comm.Recv(bytearray(), tag=_STILL_WORKING)
                 silence = 0.0
@@ -141,4 +187,3 @@ class MpiCommunicator:
                 self.fail(f"Rank {self.rank} waited {waited:.0f} s for the others: a node or the network may be down.")
         self._last_contact = time.monotonic()
         self.seconds += self._last_contact - start
-        self.pulse()

@@ -3,12 +3,13 @@
 import contextlib
 import os
 import socket
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 
-from oarlock.core.children import THREAD_VARIABLES
+from oarlock.core.children import THREAD_VARIABLES, environment_variables
 from oarlock.core.protocols import Communicator
 
 
@@ -17,6 +18,7 @@ class Placement:
     hosts: list[str]  # by rank
     neighbours: list[int]  # the ranks on this node, this one included
     cores: int  # this rank's share, and at least 1
+    threads: int  # the smallest share of any rank: the low bits of a sum depend on the threads that share it
     local_rank: int  # among all the launcher's ranks on this node
     node_share: float = 1.0  # of those ranks, the share that works on this job
 
@@ -24,7 +26,7 @@ class Placement:
         """For a job that has only these ranks."""
         neighbours = [team.index(rank) for rank in self.neighbours if rank in team]
         share = len(neighbours) / len(self.neighbours)
-        return Placement([self.hosts[rank] for rank in team], neighbours, self.cores, self.local_rank, share)
+        return replace(self, hosts=[self.hosts[rank] for rank in team], neighbours=neighbours, node_share=share)
 
 
 def locate_ranks(comm: Communicator) -> Placement:
@@ -33,23 +35,33 @@ def locate_ranks(comm: Communicator) -> Placement:
     neighbours = [rank for rank, place in enumerate(places) if place["host"] == socket.gethostname()]
     rivals = sum(not allowed.isdisjoint(places[rank]["cores"]) for rank in neighbours)
     cores = max(1, len(allowed) // rivals)
-    return Placement([place["host"] for place in places], neighbours, cores, neighbours.index(comm.rank))
+    hosts = [place["host"] for place in places]
+    return Placement(hosts, neighbours, cores, min(comm.gather(cores)), neighbours.index(comm.rank))
 
 
-def limit_threads(threads: int) -> None:
-    """Size the thread pools of XLA, which must not have started, and of the linear algebra libraries."""
+@contextlib.contextmanager
+def limiting_threads(threads: int) -> Iterator[None]:
+    """Size the thread pools of the linear algebra libraries, and that of XLA if it starts within the block."""
     import threadpoolctl
 
-    for name in THREAD_VARIABLES:
-        os.environ[name] = str(threads)
-    threadpoolctl.threadpool_limits(threads)
+    with environment_variables(dict.fromkeys(THREAD_VARIABLES, str(threads))), threadpoolctl.threadpool_limits(threads):
+        yield
 
 
-def free_memory() -> int:
+def free_memory(root: Path = Path("/")) -> int:
     """Bytes available on this node, within the limits of the job's or container's control group."""
     limits = [psutil.virtual_memory().available]
     with contextlib.suppress(OSError):
-        group = Path(Path("/proc/self/cgroup").read_text().splitlines()[-1].split(":", 2)[2])
-        files = (Path(f"/sys/fs/cgroup{level}/memory.max") for level in (group, *group.parents))
-        limits += [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if not controllers:
+                limits += _limits(root / "sys/fs/cgroup", Path(group), "memory.max")
+            elif "memory" in controllers.split(","):  # version 1 of control groups
+                limits += _limits(root / "sys/fs/cgroup/memory", Path(group), "memory.limit_in_bytes")
     return min(limits)
+
+
+def _limits(mount: Path, group: Path, name: str) -> list[int]:
+    """The memory limits of a control group and of those above it."""
+    files = (mount / level.relative_to("/") / name for level in (group, *group.parents))
+    return [int(text) for file in files if file.exists() and (text := file.read_text().strip()).isdigit()]

@@ -1,60 +1,139 @@
-"""A small process beside each rank, which ends the rank when it falls silent, and so the job.
+"""A small process beside each rank, which reports the rank's death, and ends the rank when it falls silent.
 
 A thread could not do this while C code holds the GIL, or after the rank was killed. The rank sends JSON lines on
-standard input, and its stacks too when it gets SIGUSR2.
+standard input, and its stacks too when it crashes or gets SIGUSR2. A rank that ends in order ends this process first.
+It imports little, so that it is soon on watch.
 """
 
 import contextlib
-import ctypes
+import fcntl
 import json
 import os
 import select
 import signal
 import socket
+import struct
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
-import psutil
-
-from oarlock.core.errors import OarlockError
-from oarlock.stores.run_folder import LOG, RunFolder
+from oarlock.ranks.reports import Reporter
 
 _TICK = 0.25
+_TOUCH_SECONDS = 5
+_PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
 
-def main(rank: int, pid: int, launcher: int | None = None) -> None:
-    """`launcher` is the rank's connection to MPICH's mpirun. A rank that ends in order ends this process first."""
-    news: dict[str, Any] = {"seconds": float("inf")}
-    silence, unread = 0.0, b""
-    while os.getppid() == pid:
-        if select.select([0], [], [], _TICK)[0]:
-            if not (data := os.read(0, 65536)):
-                break
-            *lines, unread = (unread + data).split(b"\n")
-            for line in lines:
-                with contextlib.suppress(ValueError):  # stacks, if someone else sent SIGUSR2
-                    news |= json.loads(line)
-            silence = 0.0
-        elif not _paused_with_its_job(pid):
-            silence += _TICK  # counted in ticks, so that a suspended job is not late when it wakes
-            if silence > news["seconds"]:
-                _end(rank, pid, news)
-                break
-    if launcher is not None:
-        # If a library called exit(0), mpirun would end the other ranks and might then report success.
-        with contextlib.suppress(OSError):
-            os.write(launcher, b"cmd=abort exitcode=1\n")
-            os.close(launcher)
-    if news.get("owner"):
-        with contextlib.suppress(OarlockError, OSError), contextlib.closing(RunFolder(Path(news["folder"]))) as folder:
+class Sentinel:
+    def __init__(self, rank: int, pid: int) -> None:
+        self._name, self._pid = f"Rank {rank} on {socket.gethostname()}", pid
+        self._news: dict[str, Any] = {"seconds": float("inf"), "reporter": {}, "owned": None}
+        self._unread = b""
+        self._stacks: list[str] = []  # the lines since the last news
+        self._next_touch = 0.0
+        self._pidfd = -1
+        with contextlib.suppress(OSError, AttributeError):
+            self._pidfd = os.pidfd_open(pid)
+
+    def watch(self) -> None:
+        """Return once the rank is gone, and that has been reported."""
+        silence = 0.0
+        while os.getppid() == self._pid:
+            self._show_that_the_job_lives()
+            if select.select([0], [], [], _TICK)[0]:
+                if not self._read():
+                    break
+                silence = 0.0
+            elif not _paused_with_its_job(self._pid):
+                silence += _TICK  # counted in ticks, so that a suspended job is not late when it wakes
+                if silence > self._news["seconds"]:
+                    self._end_stuck_rank()
+                    return
+        self._report_death()
+
+    def mark_run_as_failed(self) -> None:
+        if not self._news["owned"]:
+            return
+        from oarlock.core.errors import OarlockError
+        from oarlock.stores.run_folder import RunFolder
+
+        path = Path(self._news["owned"])
+        with contextlib.suppress(OarlockError, OSError), contextlib.closing(RunFolder(path)) as folder:
             if folder.record().get("status") == "running":
                 folder.report("failed")
 
+    def _read(self) -> bool:
+        """Take in what the rank has sent. False once it has hung up."""
+        data = os.read(0, 65536)
+        *lines, self._unread = (self._unread + data).split(b"\n")
+        for line in lines:
+            try:
+                self._news |= json.loads(line)
+                self._stacks.clear()
+            except ValueError:
+                self._stacks.append(line.decode(errors="replace"))
+        return bool(data)
+
+    def _read_the_rest(self) -> str:
+        """The stacks that the rank has sent."""
+        while select.select([0], [], [], 0)[0] and self._read():
+            pass
+        return "\n".join(line for line in self._stacks if line and not line.startswith("Extension modules"))
+
+    def _report_death(self) -> None:
+        status, stacks = self._exit_status(), self._read_the_rest()
+        if status is None:
+            cause = "crashed" if stacks else "was killed, or left without a word"
+        elif status >= 0:
+            cause = f"exited with status {status} in the middle of its work, as os._exit or a library's exit() does"
+        else:
+            cause = f"died of signal {-status} ({signal.strsignal(-status)})"
+        hint = " It may have run out of memory, or been ended from outside." * (status in (None, -9) and not stacks)
+        self._publish(f"{self._name} {cause}, so the job ends.{hint}\n{stacks}".rstrip())
+
+    def _exit_status(self) -> int | None:
+        """The dead rank's status, or minus its signal, where Linux tells that to a process that is not its parent."""
+        with contextlib.suppress(OSError, IndexError):  # until the launcher has collected it
+            return os.waitstatus_to_exitcode(int(Path(f"/proc/{self._pid}/stat").read_text().split()[-1]))
+        with contextlib.suppress(OSError, ValueError):  # after that, from Linux 6.15 on
+            answer = fcntl.ioctl(self._pidfd, _PIDFD_GET_INFO, struct.pack("Q56x", _PIDFD_INFO_EXIT))
+            known, status = struct.unpack("Q52xi", answer)
+            if known & _PIDFD_INFO_EXIT:
+                return os.waitstatus_to_exitcode(status)
+        return None
+
+    def _end_stuck_rank(self) -> None:
+        try:
+            _ask_for_stacks(self._pid)
+            time.sleep(0.5)
+            select.select([0], [], [], 2)
+            seconds, stacks = self._news["seconds"], os.read(0, 1 << 20) if select.select([0], [], [], 0)[0] else b""
+            lines = [line for line in stacks.decode(errors="replace").splitlines() if not line.startswith("{")]
+            self._publish(
+                f"{self._name} made no progress for {seconds:g} s, so the job ends. "
+                "If it is only slow, raise hang_timeout.\n" + ("\n".join(lines) or "It gave no stack.")
+            )
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid, signal.SIGKILL)
+
+    def _publish(self, report: str) -> None:
+        Reporter(**self._news["reporter"]).publish(report)
+        time.sleep(0.2)  # the launcher drops output that it has not yet forwarded
+
+    def _show_that_the_job_lives(self) -> None:
+        """To other hosts, also while the rank compiles or saves, and so leaves the heartbeat file alone."""
+        if self._news["owned"] and time.monotonic() > self._next_touch:
+            self._next_touch = time.monotonic() + _TOUCH_SECONDS
+            with contextlib.suppress(OSError):
+                os.utime(Path(self._news["owned"], ".lock"))
+
 
 def _paused_with_its_job(pid: int) -> bool:
-    """As after Ctrl-Z. A rank that is stopped while its fellows run is stuck."""
+    """Whether the whole job is stopped, as after Ctrl-Z. A rank that is stopped while its fellows run is stuck."""
+    import psutil
+
     with contextlib.suppress(psutil.Error):
         rank = psutil.Process(pid)
         if rank.status() == psutil.STATUS_STOPPED and (parent := rank.parent()):
@@ -63,7 +142,11 @@ def _paused_with_its_job(pid: int) -> bool:
     return False
 
 
-def _end(rank: int, pid: int, news: dict[str, Any]) -> None:
+def _ask_for_stacks(pid: int) -> None:
+    import ctypes
+
+    import psutil
+
     with contextlib.suppress(psutil.Error):
         for child in psutil.Process(pid).children():
             if "oarlock.envs.process_worker" in child.cmdline():  # these print their own stacks
@@ -74,21 +157,18 @@ def _end(rank: int, pid: int, news: dict[str, Any]) -> None:
     else:
         os.kill(pid, signal.SIGUSR2)
     os.kill(pid, signal.SIGCONT)
-    time.sleep(0.5)
-    lines = os.read(0, 1 << 20).decode(errors="replace").splitlines() if select.select([0], [], [], 2)[0] else []
-    stacks = "\n".join(line for line in lines if not line.startswith("{")) or "It gave no stack."
-    report = (
-        f"Rank {rank} on {socket.gethostname()} made no progress for {news['seconds']:g} s, so the job ends. "
-        f"If it is only slow, raise hang_timeout.\n{stacks}\n"
-    )
-    try:
-        print(f"Error: {report}", end="", file=sys.stderr, flush=True)
-        if "folder" in news:
-            with Path(news["folder"], LOG).open("a", encoding="utf-8") as log:
-                log.write(f"{time.strftime('%F %T')} ERROR {report}")
-    finally:
-        time.sleep(0.2)  # the launcher drops output that it has not yet forwarded
-        os.kill(pid, signal.SIGKILL)
+
+
+def main(rank: int, pid: int, launcher: int | None = None) -> None:
+    """`launcher` is the rank's connection to MPICH's mpirun."""
+    sentinel = Sentinel(rank, pid)
+    sentinel.watch()
+    if launcher is not None:
+        # If a library called exit(0), mpirun would end the other ranks and might then report success.
+        with contextlib.suppress(OSError):
+            os.write(launcher, b"cmd=abort exitcode=1\n")
+            os.close(launcher)
+    sentinel.mark_run_as_failed()
 
 
 if __name__ == "__main__":

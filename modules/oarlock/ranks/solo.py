@@ -20,6 +20,7 @@ class Solo:
     def __init__(self) -> None:
         self.longest_wait = math.inf
         self.on_pulse: Callable[[bool], None] = lambda working: None
+        self.on_failure: Callable[[str], None] = lambda report: None
         self.on_abort: Callable[[], None] = lambda: None
 
     def sum(self, flat: Array) -> Array:

@@ -3,43 +3,83 @@
 import contextlib
 import faulthandler
 import json
+import math
 import os
 import signal
 import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from oarlock.core.children import python_child
 from oarlock.core.launcher import launched
 from oarlock.ranks.launch import World
+from oarlock.ranks.reports import MARKER, Reporter
+from oarlock.stores.run_folder import HEARTBEAT, LOG, holds_run
 
 _COMPILING = "/jax/core/compile/backend_compile_duration"
 
 
 class Watchdog:
-    """A timeout of 0 never ends the rank, but its death is still recorded."""
+    """From its making on, the rank's death gets a report. Within `guarding`, a rank that falls silent is ended too."""
 
-    def __init__(self, rank: int, ranks: int, timeout: float) -> None:
-        self.timeout = timeout or float("inf")
-        self.long_timeout = max(3 * self.timeout, 600)  # for start-up, compiling and saving, which give no sign of life
-        self._allowed, self._next_beat = self.timeout, 0.0
+    def __init__(self) -> None:
+        ranks, rank = launched()
+        self.timeout = self.long_timeout = self._allowed = math.inf
+        self._next_beat = 0.0
         self._heartbeat: Path | None = None
+        self.reporter = Reporter(_node_marker() if ranks > 1 else None)
         launcher = [int(os.environ["PMI_FD"])] if ranks > 1 and "PMI_FD" in os.environ else []
         arguments = map(str, (rank, os.getpid(), *launcher))
-        self._sentinel = python_child(
-            "oarlock.ranks.sentinel", *arguments, stdout=subprocess.DEVNULL, pass_fds=launcher
-        )
-        assert self._sentinel.stdin
-        self._pipe = self._sentinel.stdin.fileno()
+        # The pipe holds the first news before the sentinel exists, so that no kill can come between the two.
+        theirs, self._pipe = os.pipe()
+        self._tell(reporter=vars(self.reporter))
+        self._had_faulthandler = faulthandler.is_enabled()
+        faulthandler.enable(self._pipe)
         faulthandler.register(signal.SIGUSR2, self._pipe)  # writes the stacks even while C code holds the GIL
-        self._tell(seconds=self._allowed)
+        self._sentinel = python_child(
+            "oarlock.ranks.sentinel", *arguments, stdin=theirs, stdout=subprocess.DEVNULL, pass_fds=launcher
+        )
+        os.close(theirs)
 
-    def watch_folder(self, run_dir: Path, owner: bool) -> None:
-        """Reports go to the run's log from now on. The owner's death marks the run as failed."""
-        self._tell(folder=str(run_dir), owner=owner)
-        self._heartbeat = run_dir / "heartbeat" if owner else None
+    @contextlib.contextmanager
+    def guarding(self, world: World, timeout: float) -> Iterator[None]:
+        """Watch one job, by the communicator's pulses. A timeout of 0 never ends the rank.
+
+        A failure leaves everything as it is, so that its report reaches the job's log.
+        """
+        self._set_timeout(world, timeout or math.inf)
+        world.on_pulse = self.beat
+        yield
+        self.release(world)
+
+    def release(self, world: World) -> None:
+        """The job is over, so nothing that follows concerns its folder."""
+        self._set_timeout(world, math.inf)
+        self._heartbeat = self.reporter.log = self.reporter.folder_marker = None
+        self._tell(reporter=vars(self.reporter), owned=None)
+
+    def watch_start(self, run_dir: Path) -> None:
+        """While a run is being resumed, a death goes to the log that it has already."""
+        if holds_run(run_dir):
+            self.reporter.log = str(run_dir / LOG)
+            self._tell(reporter=vars(self.reporter))
+
+    def own_folder(self, run_dir: Path) -> None:
+        """On rank 0, once it holds the folder's lock. Its death then marks the run as failed."""
+        (run_dir / MARKER).unlink(missing_ok=True)
+        self._heartbeat = run_dir / HEARTBEAT
+        self._tell(owned=str(run_dir))
+
+    def watch_folder(self, run_dir: Path) -> None:
+        """On every rank, once rank 0 has begun the folder. Reports go to the run's log from now on."""
+        self.reporter.log, self.reporter.folder_marker = str(run_dir / LOG), str(run_dir / MARKER)
+        self._tell(reporter=vars(self.reporter))
 
     def beat(self, working: bool = True) -> None:
         """A rank that waits for others is alive, but does not keep the heartbeat file fresh."""
@@ -84,18 +124,26 @@ class Watchdog:
 
     def close(self) -> None:
         faulthandler.unregister(signal.SIGUSR2)
+        faulthandler.disable()
+        if self._had_faulthandler and sys.__stderr__:
+            faulthandler.enable(sys.__stderr__)
         self._sentinel.kill()
-        self._sentinel.communicate()
+        self._sentinel.wait()
+        os.close(self._pipe)
         self._pipe = -1
+
+    def _set_timeout(self, world: World, timeout: float) -> None:
+        self.timeout = self._allowed = timeout
+        self.long_timeout = max(3 * timeout, 600)  # for start-up, compiling and saving, which give no sign of life
+        world.longest_wait = self.long_timeout + timeout
+        self._tell(seconds=timeout)
 
     def _tell(self, **news: Any) -> None:
         with contextlib.suppress(OSError):  # training can go on without its sentinel
             os.write(self._pipe, json.dumps(news).encode() + b"\n")
 
 
-@contextlib.contextmanager
-def watching(world: World, timeout: float) -> Iterator[Watchdog]:
-    """A watchdog that hears of the communicator's pulses."""
-    with contextlib.closing(Watchdog(world.team[world.rank], launched()[0], timeout)) as watchdog:
-        world.on_pulse, world.longest_wait = watchdog.beat, watchdog.long_timeout + watchdog.timeout
-        yield watchdog
+def _node_marker() -> str:
+    """A path that is the same for the ranks of one launch on this node, which have the same parent."""
+    parent = psutil.Process(os.getppid())
+    return str(Path(tempfile.gettempdir(), f"oarlock-reported-{parent.pid}-{parent.create_time():.0f}"))

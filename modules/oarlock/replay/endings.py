@@ -1,5 +1,7 @@
 """The final observations of episodes, which no later step holds."""
 
+import math
+
 import numpy as np
 
 from oarlock.core.types import Observation
@@ -21,13 +23,11 @@ class Endings:
         if self._size + len(keys) > len(self._keys):
             start = int(np.searchsorted(self._keys[: self._size], oldest_key))
             kept = self._size - start
-
-            def moved(old: np.ndarray) -> np.ndarray:
-                new = np.zeros(((kept + len(keys)) * 5 // 4, *old.shape[1:]), old.dtype)
-                new[:kept] = old[start : self._size]
-                return new
-
-            self._keys, self._obs = moved(self._keys), {part: moved(x) for part, x in self._obs.items()}
+            for array in (self._keys, *self._obs.values()):
+                # Both in place: with one-step episodes, a second copy would be as large as the rest of the replay.
+                flat, width = array.reshape(-1), math.prod(array.shape[1:])
+                flat[: kept * width] = flat[start * width : self._size * width]
+                array.resize(((kept + len(keys)) * 11 // 10, *array.shape[1:]), refcheck=False)
             self._size = kept
         at = slice(self._size, self._size + len(keys))
         self._keys[at], self._size = keys, at.stop

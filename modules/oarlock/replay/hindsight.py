@@ -1,8 +1,10 @@
 """Hindsight experience replay (Andrychowicz et al. 2017): pretend that what an episode achieved was its goal."""
 
+import logging
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+import jax
 import numpy as np
 from pydantic import Field
 
@@ -10,9 +12,12 @@ from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.settings import Count, NonNegative
 from oarlock.core.slots import Rows
+from oarlock.core.types import Rollout
 from oarlock.envs.goals import Goals
 from oarlock.envs.task import Task
 from oarlock.replay.rings import Rings
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -80,3 +85,29 @@ class Relabeller:
             terminated[terminated.copy()] = ~self.goals.explains_ending(achieved[terminated], old_goal, their_info)
         terminated |= self.goals.terminated(achieved, goal, info)
         return self.goals.reward(achieved, goal, info).reshape(window.shape), terminated.reshape(window.shape)
+
+
+class RewardCheck:
+    """Warns, once, if the environment's rewards are not those that its compute_reward gives for the same goals."""
+
+    def __init__(self, goals: Goals, name: str) -> None:
+        self._goals, self._name = goals, name
+        self._steps = self._unlike = 0
+        self._warned = False
+
+    def __call__(self, rollout: Rollout) -> None:
+        if self._warned:
+            return
+        steps = rollout.next_obs["achieved_goal"], rollout.obs["desired_goal"], rollout.info, rollout.reward
+        achieved, desired, info, earned = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]).copy(), steps)
+        computed = self._goals.reward(achieved, desired, info)
+        unlike = np.flatnonzero(~np.isclose(computed, earned, rtol=1e-3, atol=1e-4))
+        self._steps, self._unlike = self._steps + len(earned), self._unlike + len(unlike)
+        # Goals are stored in float32, which now and then puts one on the other side of a threshold.
+        if len(unlike) and self._unlike > 1 + self._steps / 10_000:
+            self._warned = True
+            log.warning(
+                f"A step of {self._name} earned {earned[unlike[0]]:g}, where its compute_reward gives "
+                f"{computed[unlike[0]]:g}. Relabelled rows take their rewards from compute_reward, so they lose what "
+                "a wrapper changes. Give that wrapper a compute_reward of its own, or use agent.her=null."
+            )

@@ -36,6 +36,11 @@ class Rings:
         rings = sum(ring.nbytes for ring in jax.tree.leaves(self._arrays)) * len(self) // self.capacity
         return int(rings + self._endings.nbytes + self._starts.nbytes)
 
+    @property
+    def ending_share(self) -> float:
+        """The share of the stored steps that ended an episode."""
+        return float(np.sum(self._starts[1:-1] % _STRIDE > self.oldest)) / (len(self) * self._columns)
+
     def add(self, rollout: Rollout) -> None:
         steps = self.newest + 1 + np.arange(len(rollout.first))
         positions = steps % self.capacity
@@ -119,6 +124,15 @@ class Rings:
     def _last_steps(self, starts: np.ndarray) -> np.ndarray:
         """Those of a column's steps whose next observation is no other step's."""
         return np.append(starts[starts > self.oldest] - 1, self.newest)
+
+
+def bytes_per_step(example: Tree, ending_share: float) -> float:
+    """What the rings take for each step at their peak, if that share of the steps end an episode.
+
+    An ending has an observation of its own, of which a checkpoint briefly holds a copy, and entries in two indices.
+    """
+    step, obs = (sum(x.nbytes for x in jax.tree.leaves(tree)) for tree in (example, example["obs"]))
+    return float(step + ending_share * (2.1 * obs + 48))
 
 
 def example_step(obs: Observation, action: np.ndarray, info: Mapping[str, tuple[int, ...]]) -> Tree:

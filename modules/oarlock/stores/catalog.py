@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 from oarlock.core.errors import OarlockError, suggest
 from oarlock.stores import models
+from oarlock.stores.checkpoints import SCRATCH
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +34,7 @@ def records_in(paths: Iterable[Path]) -> list[Record]:
     for path in paths:
         # In this order, models/final replaces models/best, which replaces a checkpoint.
         folders = [card.parent for card in sorted(path.rglob(models.CARD))]
-        if not (folders := [f for f in folders if f.name != ".partial" and f.suffix != ".damaged"]):
+        if not (folders := [f for f in folders if not f.name.startswith(SCRATCH) and f.suffix != ".damaged"]):
             raise OarlockError(f"There is no model in {path}.")
         for folder in folders:
             record = Record(folder, models.read_card(folder))

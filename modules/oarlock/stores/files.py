@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from oarlock.core.errors import OarlockError
+from oarlock.core.plain import from_plain, to_plain
 
 
 def flush_to_disk(path: Path) -> None:
@@ -44,13 +45,13 @@ def writing(path: Path) -> Iterator[Path]:
 
 def write_json(path: Path, value: Any) -> None:
     with replacing(path) as scratch:
-        scratch.write_text(json.dumps(value, indent=2) + "\n")
+        scratch.write_text(json.dumps(to_plain(value), indent=2) + "\n")
 
 
 def read_json(path: Path, newest_format: int) -> dict[str, Any]:
     """One of our JSON files, each of which carries its format's version."""
     try:
-        value = json.loads(path.read_bytes())
+        value = from_plain(json.loads(path.read_bytes()))
         too_new = value["format"] > newest_format
     except (OSError, ValueError, LookupError, TypeError, RecursionError) as error:
         raise DamagedError(

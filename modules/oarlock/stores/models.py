@@ -9,15 +9,23 @@ from oarlock.stores.files import DamagedError, read_json, write_json
 from oarlock.stores.run_folder import holds_run
 from oarlock.stores.trees import read_tree, write_tree
 
-FORMAT = 3
+FORMAT = 4
 CARD = "policy.json"
 WEIGHTS = "weights.safetensors"
 _FACTS = {"agent": str, "env": dict, "seed": int, "timesteps": int, "scores": dict, "generation": int, "max_steps": int}
+_FACTS |= {"normalizers": dict}
+# What a card says that lacks these entries.
+_OF_OLDER_FORMATS: dict[str, Any] = {"parent": None, "generation": 0, "max_steps": 10_000, "gamma": 0.99}
+_OF_OLDER_FORMATS |= {"normalizers": {}, "reports_success": False, "agent_settings": None}
 
 
 def save_model(folder: Path, card: dict[str, Any], weights: dict[str, Tree]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     write_tree(folder / WEIGHTS, weights)
+    save_card(folder, card)
+
+
+def save_card(folder: Path, card: dict[str, Any]) -> None:
     write_json(folder / CARD, {"format": FORMAT, **card})
 
 
@@ -35,7 +43,7 @@ def find_model(path: str | Path) -> Path:
 
 
 def read_card(folder: Path) -> dict[str, Any]:
-    card = {"parent": None, "generation": 0, "max_steps": 10_000, "gamma": 0.99} | read_json(folder / CARD, FORMAT)
+    card = _OF_OLDER_FORMATS | read_json(folder / CARD, FORMAT)
     for name, kind in _FACTS.items():
         if not isinstance(card.get(name), kind):
             raise DamagedError(folder / CARD, f"it has no valid {name}")

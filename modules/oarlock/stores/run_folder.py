@@ -4,10 +4,11 @@ import fcntl
 import os
 import re
 import secrets
+import socket
 import time
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import yaml
 
@@ -18,6 +19,9 @@ FORMAT = 1
 RECORD = "run.json"
 CONFIG = "config.yaml"
 LOG = "train.log"
+HEARTBEAT = "heartbeat"
+LOCK = ".lock"
+_FRESH_SECONDS = 60  # for which a sign of life from another host counts
 _OUTPUTS = ("progress.csv", "progress.jsonl", "tensorboard", "models", "videos", "checkpoints", "sweep.json")
 Status = Literal["running", "finished", "stopped", "failed"]
 
@@ -77,31 +81,60 @@ def check_usable(path: Path, resume: bool) -> None:
             raise OarlockError(f"run_dir={path} holds a {name} that a run would overwrite. Choose another folder.")
 
 
+def _require_no_job_elsewhere(path: Path) -> None:
+    """On some cluster file systems a lock holds only within its node, so a job's signs of life count too."""
+    record = read_record(path)
+    host = (record.get("hosts") or [None])[0]
+    if record.get("status") != "running" or host in (None, socket.gethostname()):
+        return
+    signs = [file.stat().st_mtime for file in (path / HEARTBEAT, path / LOCK) if file.exists()]
+    if (age := time.time() - max(signs, default=0)) < _FRESH_SECONDS:
+        raise OarlockError(
+            f"run_dir={path} is in use by a job on {host}, which was alive {max(age, 0):.0f} s ago. "
+            f"If that job has ended, try again in {_FRESH_SECONDS - age:.0f} s."
+        )
+
+
 class RunFolder:
-    """Rank 0's hold on a run folder. The lock ends with the process, however that ends."""
+    """Rank 0's hold on a run folder. The lock ends with the process, however that ends.
+
+    It is a lock of fcntl's kind, which file systems such as GPFS honour across nodes, where flock's is local.
+    """
+
+    _held: ClassVar[set[Path]] = set()  # by this process, which its own locks do not keep out
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._real_path = path, path.resolve()
+        in_use = OarlockError(f"run_dir={path} is in use by a job that is still running.")
+        if self._real_path in self._held:
+            raise in_use
+        _require_no_job_elsewhere(path)
         try:
             path.mkdir(parents=True, exist_ok=True)
-            self._lock = (path / ".lock").open("a")
+            self._lock = (path / LOCK).open("a")
         except OSError as error:
             raise OarlockError(f"run_dir={path} cannot be used: {error.strerror}.") from error
+        try:
+            if not self._take_lock():
+                raise in_use
+        except BaseException:
+            self._lock.close()
+            raise
+        self._held.add(self._real_path)
+
+    def _take_lock(self) -> bool:
         deadline = time.monotonic() + 3  # a job that was just killed may take a moment to let go
-        while True:
+        while time.monotonic() < deadline:
             try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    self._lock.close()
-                    raise OarlockError(f"run_dir={path} is in use by a job that is still running.") from None
+                fcntl.lockf(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return True
+            except (BlockingIOError, PermissionError):
                 time.sleep(0.05)
             except OSError as error:
-                self._lock.close()
                 raise OarlockError(
-                    f"run_dir={path} cannot be locked ({error.strerror}). Use a file system that supports flock."
+                    f"run_dir={self.path} cannot be locked ({error.strerror}). Use a file system with fcntl's locks."
                 ) from error
+        return False
 
     def record(self) -> dict[str, Any]:
         return read_record(self.path)
@@ -111,4 +144,5 @@ class RunFolder:
         write_json(self.path / RECORD, self.record() | {"format": FORMAT, "status": status, "updated": now} | facts)
 
     def close(self) -> None:
+        self._held.discard(self._real_path)
         self._lock.close()

@@ -10,6 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+from oarlock.core.errors import OarlockError
 from oarlock.core.types import Tree
 from oarlock.stores.files import DamagedError, replacing
 
@@ -25,6 +26,10 @@ def write_tree(path: Path, tree: Mapping[str, Tree]) -> None:
         if isinstance(node, list | tuple):
             return [outline(child, f"{name}/{index}") for index, child in enumerate(node)]
         if not hasattr(node, "dtype"):
+            if not isinstance(node, str | int | float | None):
+                raise OarlockError(
+                    f"{name[1:]} is a {type(node).__name__}, and only numbers, text and arrays are saved."
+                )
             return node
         # safetensors writes an array's memory as it lies, whatever the strides say.
         array = arrays[name[1:]] = np.asarray(node, order="C")

@@ -1,59 +1,97 @@
-"""A checkpoint is the nesting of each part's own state."""
+"""When a checkpoint is saved, and what goes into it: the nesting of each part's own state."""
 
 import dataclasses
 import functools
+import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
-from oarlock.core.protocols import Stateful
+from oarlock.core.protocols import Communicator, Stateful
 from oarlock.core.stopwatch import Stopwatch
 from oarlock.core.types import State, Tree
-from oarlock.stores.checkpoints import Checkpoints
+from oarlock.stores.checkpoints import Checkpoints, Loaded
+from oarlock.training.journal import Journal
 from oarlock.training.models import Models
+from oarlock.training.sharing import Sharing
+
+_QUICK_SECONDS = 0.25  # a save that takes no longer is always worth making
+_MOST_TIME_SHARE = 0.02  # that slower saves may take, beyond those that the settings ask for
 
 
 @dataclass
 class Checkpointing:
-    """The last of the hooks, so that a checkpoint is never ahead of the logs and models."""
+    """Saves a turn before it is reported: evaluated, logged and filmed. Its checkpoint learns afterwards that it was.
+
+    A provisional checkpoint is one that no setting asked for. It guards against a crash in users' code, does not
+    count towards `keep`, and gives way to the next checkpoint.
+    """
 
     store: Checkpoints
     parts: dict[str, Stateful]
+    journal: Journal
     models: Models
+    sharing: Sharing
+    comm: Communicator
     stopwatch: Stopwatch
     patience: Callable[[], AbstractContextManager]  # tells the watchdog that a silence is expected
     every: int
     keep: int
     with_replay: bool
-    saved_at: tuple[int, int] | None = None
+    owes_reports: bool = field(default=False, init=False)  # for the turn of the newest checkpoint
+    _saved_at: tuple[int, int] | None = field(default=None, init=False)
+    _last_save: tuple[float, float] = field(default=(0.0, 0.0), init=False)  # when it began and ended
 
     def due(self, progress: Progress) -> bool:
         return self.every > 0 if progress.pending else progress.due(self.every)
 
-    def __call__(self, progress: Progress) -> None:
-        if (position := (progress.timesteps, progress.pauses)) == self.saved_at:
-            return
-        with self.stopwatch.timing("checkpoint"), self.patience():
-            states = {name: part.state() for name, part in self.parts.items()}
-            shared = {name: self._kept(state.shared) for name, state in states.items()}
-            by_slot = {
-                name: [self._kept(slot) for slot in state.slots] for name, state in states.items() if state.slots
-            }
-            slots = [dict(zip(by_slot, slot, strict=True)) for slot in zip(*by_slot.values(), strict=True)]
-            state = State(shared | {"progress": dataclasses.asdict(progress)}, slots)
-            add_model = functools.partial(self.models.save, progress=progress)
-            self.store.save(progress.timesteps, state, self.keep, add_model, progress.pauses)
-        self.saved_at = position
+    def is_worth_it(self) -> bool:
+        """A collective: whether a provisional checkpoint would cost little."""
+        began, ended = self._last_save
+        cheap = ended - began <= max(_QUICK_SECONDS, _MOST_TIME_SHARE * (time.monotonic() - ended))
+        return self.every > 0 and self.comm.gather(cheap)[0]
 
-    def restore(self, state: State) -> Progress:
+    def save(self, progress: Progress, reported: bool = True, provisional: bool = False) -> None:
+        """A collective. If this turn has a checkpoint already, only what its reports have changed is added."""
+        position, began = (progress.timesteps, progress.pauses), time.monotonic()
+        notes = {"reported": reported, "provisional": provisional}
+        with self.stopwatch.timing("checkpoint"), self.patience():
+            if position != self._saved_at:
+                self.sharing.pool_findings()
+                add_model = functools.partial(self.models.save, progress=progress)
+                self.store.save(progress.timesteps, self._state(progress), self.keep, add_model, progress.pauses, notes)
+                self._last_save = began, time.monotonic()
+            elif reported:
+                if self.journal.has_row_of(progress):
+                    notes["journal"] = self.journal.state().shared
+                add_scores = functools.partial(self.models.save_card, progress=progress)
+                self.store.amend(progress.timesteps, notes, self.keep, add_scores)
+        self._saved_at, self.owes_reports = position, not reported
+
+    def restore(self, loaded: Loaded) -> Progress:
         """The progress as it was saved."""
+        state, notes = loaded
+        shared = state.shared | {name: notes[name] for name in ("journal",) if name in notes}
         for name, part in self.parts.items():
-            if name in state.shared:  # a user's hook may have joined since
-                part.restore(State(state.shared[name], [slot[name] for slot in state.slots if name in slot]))
-        progress = Progress(**state.shared["progress"])
-        self.saved_at = progress.timesteps, progress.pauses
+            if name in shared:  # a user's hook may have joined since
+                part.restore(State(shared[name], [slot[name] for slot in state.slots if name in slot]))
+        progress = Progress(**shared["progress"])
+        self._saved_at, self.owes_reports = (progress.timesteps, progress.pauses), not notes.get("reported", True)
         return progress
 
+    def _state(self, progress: Progress) -> State:
+        states = {name: part.state() for name, part in self.parts.items()}
+        for name, state in states.items():
+            if not isinstance(state, State):
+                raise OarlockError(f"The state() of the {name} must return an oarlock.extend.State, not {state!r:.80}.")
+        shared = {name: self._kept(state.shared) for name, state in states.items()}
+        by_slot = {name: [self._kept(slot) for slot in state.slots] for name, state in states.items() if state.slots}
+        slots = [dict(zip(by_slot, slot, strict=True)) for slot in zip(*by_slot.values(), strict=True)]
+        return State(shared | {"progress": dataclasses.asdict(progress)}, slots)
+
     def _kept(self, tree: Tree) -> Tree:
-        return tree if self.with_replay else {name: value for name, value in tree.items() if name != "replay"}
+        if self.with_replay or not isinstance(tree, dict):
+            return tree
+        return {name: value for name, value in tree.items() if name != "replay"}

@@ -1,12 +1,12 @@
-"""The hook that follows the scores of a curriculum's tasks, and sets their probabilities for the whole job."""
+"""Follows the scores of a curriculum's tasks, and sets their probabilities for the whole job."""
 
 import logging
 from collections import deque
+from collections.abc import Sequence
 from statistics import fmean
 
 import numpy as np
 
-from oarlock.core.progress import Progress
 from oarlock.core.protocols import Communicator
 from oarlock.core.types import Episode, State
 from oarlock.envs.episodes import Plan
@@ -26,7 +26,9 @@ class Curriculum:
     def __init__(self, plan: Plan, envs: SteppedEnvironments, journal: Journal, comm: Communicator) -> None:
         assert plan.lessons
         self._settings, self._names = plan.lessons.settings, [lesson.name for lesson in plan.lessons.all]
-        self._envs, self._journal, self._comm, self._weights = envs, journal, comm, plan.first_chances
+        self._envs, self._comm, self._weights = envs, comm, plan.first_chances
+        self._env_ids = plan.env_ids
+        self._reporting: set[str] = set()  # the environments that have reported success
         n = len(self._names)
         self._recent = [deque[float](maxlen=self._settings.window) for _ in range(n)]
         self.episodes, self.unused = np.zeros(n, int), np.zeros(n, int)  # all scores; those since the last refresh
@@ -34,14 +36,13 @@ class Curriculum:
         self.chances, self._warned = self._weights, False
         journal.gauges.append(self.columns)
 
-    def due(self, progress: Progress) -> bool:
-        return True
-
-    def __call__(self, progress: Progress) -> None:
-        own = [(episode.slot, episode.lesson, self._score(episode)) for episode in self._journal.turn_episodes]
+    def add(self, episodes: Sequence[Episode]) -> None:
+        """A collective, which takes in the episodes that have ended in a turn."""
+        own = [(episode.slot, episode.lesson, episode.reward, episode.success) for episode in episodes]
         told = [outcome for theirs in self._comm.gather(own) for outcome in theirs]
-        for _, lesson, score in sorted(told, key=lambda outcome: outcome[0]):
-            self._recent[lesson].append(score)
+        self._reporting |= {self._env_ids[lesson] for _, lesson, _, success in told if success is not None}
+        for _, lesson, reward, success in sorted(told, key=lambda outcome: outcome[0]):
+            self._recent[lesson].append(self._score(lesson, reward, success))
             self.episodes[lesson] += 1
             self.unused[lesson] += 1
         if self._settings.sampling == "progress" and self.unused.max() >= self._settings.refresh:
@@ -58,20 +59,22 @@ class Curriculum:
 
     def state(self) -> State:
         arrays = {name: getattr(self, name) for name in _ARRAYS}
-        return State(arrays | {"recent": [np.array(recent) for recent in self._recent]}, [])
+        recent = [np.array(scores) for scores in self._recent]
+        return State(arrays | {"recent": recent, "reporting": sorted(self._reporting)}, [])
 
     def restore(self, state: State) -> None:
         for name in _ARRAYS:
             setattr(self, name, np.array(state.shared[name]))
         self._recent = [deque(recent.tolist(), self._settings.window) for recent in state.shared["recent"]]
+        self._reporting = set(state.shared.get("reporting", ()))
         self.chances = self.chances if self._settings.sampling == "progress" else self._weights
         self._envs.use_chances(self.chances)
 
-    def _score(self, episode: Episode) -> float:
+    def _score(self, lesson: int, reward: float, success: float | None) -> float:
         if self._settings.score_range:
             low, high = self._settings.score_range
-            return (episode.reward - low) / (high - low)
-        return episode.reward if episode.success is None else episode.success
+            return (reward - low) / (high - low)
+        return (success or 0.0) if self._env_ids[lesson] in self._reporting else reward
 
     def _refresh(self) -> None:
         settings, new = self._settings, self.unused.nonzero()[0]

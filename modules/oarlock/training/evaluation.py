@@ -1,12 +1,10 @@
 """Episodes on environments of their own."""
 
 import logging
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
 
 from oarlock.agents.acting import Acting
@@ -14,10 +12,12 @@ from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Communicator, Policy
 from oarlock.core.types import Episode, Tree
+from oarlock.envs.boundary import Checked, Place, require_finite, seems_finite
+from oarlock.envs.carryover import Carryover
 from oarlock.envs.episodes import evaluation_seed
-from oarlock.envs.infos import success_of
 from oarlock.envs.spaces import map_leaves
 from oarlock.envs.task import Task
+from oarlock.training.findings import Findings
 from oarlock.training.journal import mean_and_std
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 # The low bits of a matrix product depend on its shape and on a row's place in it, and simulators amplify them.
 # So episode i is always row i mod LANES of a batch of LANES, whichever rank plays it.
 LANES = 8
+_COMPARED_STEPS = 50  # of an episode that is played again, to see whether the instances beside it changed it
 
 Watcher = Callable[[], None]  # called at an episode's start, and after each step
 
@@ -37,6 +38,12 @@ class Trace:
     actions: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
     terminated: bool = False
+
+
+class _Move(NamedTuple):
+    action: Any
+    reward: float
+    ended: bool
 
 
 Keeper = Callable[[int, Trace], None]  # takes each episode's number and trace, on the rank that played it
@@ -70,36 +77,50 @@ class Evaluator:
         max_steps: int,
         cut_at: int | None = None,
         manner: Manner = Manner(),
+        findings: Findings | None = None,
     ) -> None:
-        self.task = task
+        if task.settings.is_exclusive and not task.settings.identify and comm.size > 1:
+            raise OarlockError(f"The simulator of {task.name} exists once (env.exclusive), so use one rank.")
+        self.task, self.findings = task, findings or Findings()
         self._policy, self._comm, self._seed = manner.applied(policy, task), comm, seed
         self._max_steps = cut_at or task.time_limit or max_steps
         self._act = Acting(self._policy, task.observations.zeros(LANES * task.seats), manner.greedy)
-        self._envs: list[gymnasium.Env] = []
+        self._envs: list[Checked] = []
         self._warned = bool(cut_at or task.time_limit)
+        self._lanes = 1 if task.settings.is_exclusive else LANES
+        self._may_interfere = task.settings.steps_in_python and comm.rank == 0  # until that has been looked into
+        self._opening: list[_Move] = []  # the first steps of the first episode of the last call of `play`
+
+    def open(self, count: int) -> None:
+        """Make instances, until this rank has that many."""
+        while len(self._envs) < min(self._lanes, count):
+            self._envs.append(self.task.make(Place("eval", self._comm.rank + len(self._envs) * self._comm.size)))
+            self._comm.pulse()
 
     def evaluate(self, params: Tree, episodes: int, keep: Keeper | None = None) -> list[Episode]:
         """A collective: episodes 0 to `episodes` - 1, shared out over the ranks."""
         numbers = np.array_split(np.arange(episodes), self._comm.size)[self._comm.rank].tolist()
-        while len(self._envs) < min(LANES, len(numbers)):
-            self._envs.append(self.task.make())
-            self._comm.pulse()
+        self.open(len(numbers))
         mine = []
-        for start in range(0, len(numbers), LANES):
-            mine += self.play(params, numbers[start : start + LANES], self._envs, keep=keep)
+        for start in range(0, len(numbers), self._lanes):
+            mine += self.play(params, numbers[start : start + self._lanes], self._envs, keep=keep)
+            if self._may_interfere and len(self._envs) > 1:
+                self._look_for_interference(numbers[start])
+        if self.task.settings.is_exclusive:
+            self.close()
         played = [Episode(*episode) for theirs in self._comm.gather(mine) for episode in theirs]
         if not self._warned and any(episode.length == self._max_steps for episode in played):
             self._warned = True
             log.warning(
-                f"This environment has no time limit: evaluation cuts episodes at eval.max_steps={self._max_steps}."
+                f"This environment states no time limit: evaluation cuts episodes at eval.max_steps={self._max_steps}."
             )
-        return played
+        return self.findings.settle(self.task.settings.id, played)
 
     def play(
         self,
         params: Tree,
         numbers: Sequence[int],
-        envs: Sequence[gymnasium.Env],
+        envs: Sequence[Checked],
         watch: Watcher = lambda: None,
         keep: Keeper | None = None,
     ) -> list[Episode]:
@@ -107,15 +128,25 @@ class Evaluator:
         self._act.use(params)
         seats = self.task.seats
         obs, first = self.task.observations.zeros(LANES * seats), np.ones(LANES * seats, bool)
+        rewards = np.zeros(LANES * seats)
         write, carry = self.task.writer(obs, {"first": first}), self._policy.initial_carry(len(first))
         by_lane = numbers[0] + (np.arange(LANES) - numbers[0]) % LANES
         by_column = (by_lane[:, None] * seats + np.arange(seats)).ravel()
         running = dict(zip(numbers, envs, strict=False))
         episodes = dict.fromkeys(numbers, Episode(0.0, 0, None))
         traces = {number: Trace(evaluation_seed(self.task.settings, self._seed, number)) for number in numbers}
+
+        def require_finite_at(step: int) -> None:
+            if not all(map(seems_finite, (rewards, *obs.values()))):
+                require_finite({"reward": rewards} | obs, lambda at: f"evaluation episode {by_lane[at // seats]}", step)
+
         for number, env in running.items():
+            if self.findings.normalizers:
+                Carryover(env).freeze_at(self.findings.normalizers)
             write(number % LANES, env.reset(seed=traces[number].seed)[0])
+        require_finite_at(0)
         watch()
+        self._opening = []
         for step in range(self._max_steps):
             if step % 256 == 0:
                 keys = seeds.key_data(self._seed, "evaluation", by_column, step + np.arange(256)[:, None])
@@ -125,20 +156,23 @@ class Evaluator:
             commands = self.task.commands(actions)
             first.fill(False)
             for number, env in list(running.items()):
-                action = commands[number % LANES]
+                lane = number % LANES
                 if keep:
-                    traces[number].actions.append(map_leaves(env.action_space, action, lambda _, x: x.tolist()))
-                observation, reward, terminated, truncated, info = env.step(action)
-                write(number % LANES, observation)
-                total = episodes[number].reward + float(reward)
-                if not math.isfinite(total):
-                    raise OarlockError(f"Evaluation episode {number} got a reward of {reward} at its step {step + 1}.")
-                episodes[number] = Episode(total, step + 1, success_of(info))
-                traces[number].rewards.append(float(reward))
-                if terminated or truncated:
+                    traces[number].actions.append(map_leaves(env.action_space, commands[lane], lambda _, x: x.tolist()))
+                observation, reward, terminated, truncated, info = env.step(commands[lane])
+                write(lane, observation)
+                reward = rewards[lane * seats] = float(reward)
+                ended = bool(terminated or truncated)
+                success = env.success(info) if ended or step + 1 == self._max_steps else None
+                episodes[number] = Episode(episodes[number].reward + reward, step + 1, success)
+                traces[number].rewards.append(reward)
+                if number == numbers[0] and step < _COMPARED_STEPS:
+                    self._opening.append(_Move(commands[lane], reward, ended))
+                if ended:
                     traces[number].terminated = bool(terminated)
                     del running[number]
                 self._comm.pulse()
+            require_finite_at(step + 1)
             watch()
             if not running:
                 break
@@ -146,6 +180,29 @@ class Evaluator:
             for number, trace in traces.items():
                 keep(number, trace)
         return list(episodes.values())
+
+    def _look_for_interference(self, number: int) -> None:
+        """Warn if the episode that was just played beside others goes another way, and always the same, when alone."""
+        self._may_interfere = False
+        env, beside_others = self._envs[0], [move[1:] for move in self._opening]
+
+        def alone() -> list[tuple[float, bool]]:
+            env.reset(seed=evaluation_seed(self.task.settings, self._seed, number))
+            outcomes: list[tuple[float, bool]] = []
+            for move in self._opening:
+                _, reward, terminated, truncated, _ = env.step(move.action)
+                outcomes.append((float(reward), bool(terminated or truncated)))
+                self._comm.pulse()
+                if outcomes[-1] != move[1:]:  # the later actions may not be legal from here
+                    break
+            return outcomes
+
+        if (first := alone()) != beside_others and first == alone():
+            log.warning(
+                f"The instances of {self.task.name} change each other's episodes, so its scores may be wrong. If they "
+                "share a simulator that exists once, set env.exclusive=true env.count=1. If they share a random "
+                "number generator, have each draw from its own self.np_random."
+            )
 
     def close(self) -> None:
         """The next evaluation makes new environments."""

@@ -2,17 +2,18 @@
 
 import logging
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from oarlock.core.errors import OarlockError
+from oarlock.core.frames import as_rgb
 from oarlock.core.progress import Progress
 from oarlock.core.protocols import Agent
 from oarlock.core.stopwatch import Stopwatch
-from oarlock.envs.rendering import make_rendering
+from oarlock.envs.rendering import rendering
 from oarlock.logs.video import filming, recording, video_name
 from oarlock.training.evaluation import Evaluator
 
@@ -42,7 +43,7 @@ class Videos:
             with (
                 self.stopwatch.timing("eval"),
                 self.patience(),
-                closing(make_rendering(self.evaluator.task)) as env,
+                rendering(self.evaluator.task) as env,
                 filming(env, self.folder / video_name(progress.timesteps)) as add_frame,
             ):
                 for number in range(self.episodes):
@@ -70,7 +71,8 @@ class Clips:
             for name, frames in self.make().items():
                 path = self.folder / name / video_name(progress.timesteps)
                 try:
-                    with recording(path, frames.shape[2], frames.shape[1], _CLIP_FPS) as video:
-                        video.write(frames.tobytes())
+                    rgb = np.array([as_rgb(frame, f"The agent's clip {name}") for frame in frames])
+                    with recording(path, rgb.shape[2], rgb.shape[1], _CLIP_FPS) as video:
+                        video.write(rgb.tobytes())
                 except OarlockError as error:
                     log.warning(str(error))

@@ -1,15 +1,35 @@
 """The hooks that evaluate, and the one that passes rows on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from oarlock.core.progress import Progress
-from oarlock.core.protocols import Agent, Sink
+from oarlock.core.protocols import Agent, Hook, Sink
 from oarlock.core.stopwatch import Stopwatch
 from oarlock.stores.results import Results
 from oarlock.training.evaluation import Evaluator, scores_of
 from oarlock.training.journal import Journal
+from oarlock.training.sharing import Sharing
 from oarlock.training.suites import SuiteEvaluator, suite_scores
+
+
+@dataclass
+class Playing:
+    """Runs hooks that play episodes. Every rank has it, even one that has none of those hooks."""
+
+    hooks: Sequence[Hook]
+    sharing: Sharing
+    every: int
+
+    def due(self, progress: Progress) -> bool:
+        return progress.due(self.every)
+
+    def __call__(self, progress: Progress) -> None:
+        with self.sharing.for_playing():
+            for hook in self.hooks:
+                if hook.due(progress):
+                    hook(progress)
 
 
 @dataclass
@@ -22,7 +42,7 @@ class Evaluation:
     episodes: int
 
     def due(self, progress: Progress) -> bool:
-        return self.episodes > 0 and progress.due(self.every)
+        return progress.due(self.every)
 
     def __call__(self, progress: Progress) -> None:
         with self.stopwatch.timing("eval"):
@@ -58,7 +78,7 @@ class Forwarding:
     sink: Sink
 
     def due(self, progress: Progress) -> bool:
-        return self.journal.last_row["timesteps"] == progress.timesteps
+        return self.journal.has_row_of(progress)
 
     def __call__(self, progress: Progress) -> None:
         self.sink.write(self.journal.last_row)

@@ -33,10 +33,21 @@ class Models:
             self.save(self.folder / "final", progress)
 
     def save(self, folder: Path, progress: Progress) -> None:
-        card = self.card | {"timesteps": progress.timesteps, "scores": self._scores(progress)}
-        models.save_model(folder, card, self.agent.weights())
+        models.save_model(folder, self._card(progress), self.agent.weights())
+
+    def save_card(self, folder: Path, progress: Progress) -> None:
+        """Bring the card of a model with the present weights up to date."""
+        models.save_card(folder, self._card(progress))
+
+    def _card(self, progress: Progress) -> dict[str, Any]:
+        findings = self.journal.findings
+        return self.card | {
+            "timesteps": progress.timesteps,
+            "scores": self._scores(progress),
+            "reports_success": findings.reports_success(self.card["env"]["id"]),
+            "normalizers": findings.normalizers,
+        }
 
     def _scores(self, progress: Progress) -> dict[str, float]:
-        current = self.journal.last_row["timesteps"] == progress.timesteps and not progress.pending
-        row = self.journal.last_row if current else {}
+        row = self.journal.last_row if self.journal.has_row_of(progress) else {}
         return {name: value for name, value in row.items() if name.startswith(("eval/", "suite/"))}

@@ -7,20 +7,22 @@ from typing import Any
 import numpy as np
 
 from oarlock.core.errors import OarlockError
+from oarlock.core.plain import to_plain
 from oarlock.core.settings import describe
+from oarlock.envs.carryover import Carryover, Statistics
 from oarlock.envs.settings import EnvSettings, stored_settings
 from oarlock.envs.spaces import map_leaves
 from oarlock.stores.files import DamagedError, read_json, writing
 from oarlock.training.evaluation import Trace, Watcher
 
-FORMAT = 2
+FORMAT = 3
 SUFFIX = ".replay.json"
 
 
-def write_replay(path: Path, model: str, settings: EnvSettings, trace: Trace) -> None:
+def write_replay(path: Path, model: str, settings: EnvSettings, trace: Trace, normalizers: Statistics) -> None:
     replay = {"format": FORMAT, "model": model, "env": describe(settings, named=False)} | vars(trace)
     with writing(path) as scratch:
-        scratch.write_text(json.dumps(replay) + "\n")
+        scratch.write_text(json.dumps(to_plain(replay | {"normalizers": normalizers})) + "\n")
 
 
 class Replay:
@@ -28,6 +30,7 @@ class Replay:
         self._path, stored = path, read_json(path, FORMAT)
         try:
             self.env = stored_settings(stored["env"])
+            self._normalizers = dict(stored.get("normalizers", {}))
             self._seed = int(stored["seed"])
             self._steps = list(zip(stored["actions"], map(float, stored["rewards"]), strict=True))
         except (LookupError, TypeError, ValueError) as error:
@@ -35,6 +38,7 @@ class Replay:
 
     def play(self, env: Any, watch: Watcher) -> tuple[float, int]:
         """The return and the length, which are checked against the file's."""
+        Carryover(env).freeze_at(self._normalizers)
         env.reset(seed=self._seed)
         watch()
         total = 0.0

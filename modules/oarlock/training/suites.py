@@ -18,6 +18,7 @@ from oarlock.envs.settings import EnvSettings
 from oarlock.envs.task import Task
 from oarlock.stores.results import Evaluated
 from oarlock.training.evaluation import Evaluator, Manner, Trace
+from oarlock.training.findings import Findings
 from oarlock.training.replays import SUFFIX, write_replay
 
 EPISODES = 20  # of a task, where nothing says how many
@@ -68,14 +69,17 @@ class SuiteEvaluator:
         seed: int,
         max_steps: int,
         manner: Manner,
+        findings: Findings,
     ) -> None:
-        self.suite, self._seed, self._manner = suite, seed, manner
+        self.suite, self._seed, self._manner, self._findings = suite, seed, manner, findings
         self.evaluators = {}
         for name, entry in suite.entries.items():
             try:
-                task = Task(entry.env)
+                task = Task(entry.env, comm.rank)
                 require_fit(spaces, task)
-                self.evaluators[name] = Evaluator(task, policy, comm, seed, max_steps, entry.max_steps, manner)
+                self.evaluators[name] = Evaluator(
+                    task, policy, comm, seed, max_steps, entry.max_steps, manner, findings
+                )
             except OarlockError as error:
                 raise OarlockError(f"Suite {suite.name}, task {name}: {error}" if suite.name else str(error)) from error
             comm.pulse()
@@ -91,7 +95,7 @@ class SuiteEvaluator:
                 return replays and replays / f"{f'task_{index}_' * bool(self.suite.name)}episode_{number}{SUFFIX}"
 
             def keep(number: int, trace: Trace, env: EnvSettings = entry.env) -> None:
-                write_replay(Path(str(file(number))), model, env, trace)
+                write_replay(Path(str(file(number))), model, env, trace, self._findings.normalizers)
 
             with closing(self.evaluators[name]) as evaluator:
                 played[name] = evaluator.evaluate(params, entry.episodes, keep if replays else None)
@@ -100,6 +104,10 @@ class SuiteEvaluator:
                 for number, episode in enumerate(played[name])
             ]
             settings = describe(entry.env, named=False) | {"episodes": entry.episodes, "max_steps": entry.max_steps}
+            # An evaluation replaces those with the same settings, among them ones from before these keys existed.
+            settings = {
+                key: x for key, x in settings.items() if x or key not in ("exclusive", "identify", "press_fire")
+            }
             settings |= {"search": self._manner.simulations} if self._manner.simulations else {}
             task = self.suite.name, name, category_of(name) if self.suite.name else "", entry.env.id, settings
             records.append(Evaluated(model, timesteps, training, *task, self._seed, self._manner.greedy, episodes))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from oarlock.agents.context import Context
-from oarlock.agents.diamond.experience import Shelf, Stored, episode_chances
+from oarlock.agents.diamond.experience import Shelf, Stored, episode_chances, job_wide_chances
 from oarlock.agents.diamond.settings import Diamond
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
@@ -51,18 +51,34 @@ class Collection:
         rare_rewards = steps - self._signs.max()
         return self.is_fixed or steps >= most or (steps >= fewest and rare_rewards >= self._settings.first_rewards)
 
-    def draw(self, purpose: str, rows: Rows) -> Iterator[tuple[list[Stored], np.ndarray]]:
-        """For each update, its rows' episodes, and a step of each. A slot chooses among its own episodes."""
+    def draw(self, purpose: str, rows: Rows) -> Iterator[tuple[list[Stored], np.ndarray, np.ndarray]]:
+        """A collective: for each update, its rows' episodes, a step of each, and each row's weight in the loss.
+
+        A row comes from its slot's own episodes. Its weight is the slot's share of the job's chances, so that every
+        episode counts as much as if the rows had been drawn from all of them.
+        """
         spans = [[each.share or range(len(each.reward)) for each in shelf.training] for shelf in self.shelves]
-        edges = [episode_chances(np.array([*map(len, own)]), by_age=not self.is_fixed).cumsum()[:-1] for own in spans]
+        if self.is_fixed:
+            own_chances = [episode_chances(np.array([*map(len, own)]), by_age=False) for own in spans]
+        else:
+            own_chances = [self._context.slots.count * chances for chances in self._job_wide_chances()]
+        weights = np.array([chances.sum() for chances in own_chances], np.float32)
+        edges = [(chances / chances.sum()).cumsum()[:-1] for chances in own_chances]
         which, when = (seeds.uniform(self._context.seed, f"{purpose} {x}", rows.number) for x in ("episode", "step"))
-        for update in zip(rows.column, which, when, strict=True):
+        for columns, valid, points, shares in zip(rows.column, rows.valid, which, when, strict=True):
             episodes, steps = [], []
-            for column, point, share in zip(*update, strict=True):
+            for column, point, share in zip(columns, points, shares, strict=True):
                 number = edges[column].searchsorted(point, side="right")
                 episodes.append(self.shelves[column].training[number])
                 steps.append(spans[column][number][int(share * len(spans[column][number]))])
-            yield episodes, np.array(steps)
+            yield episodes, np.array(steps), weights[columns] * valid
+
+    def _job_wide_chances(self) -> list[np.ndarray]:
+        """A collective: the chances of the episodes of this rank's slots."""
+        slots = self._context.slots
+        by_rank = self._context.comm.gather([shelf.timeline() for shelf in self.shelves])
+        chances = job_wide_chances([by_rank[slot % slots.ranks][slot // slots.ranks] for slot in range(slots.count)])
+        return [chances[slot] for slot in slots.ids]
 
     def state(self) -> State:
         slots = [{} if self.is_fixed else {"episodes": shelf.state()} for shelf in self.shelves]

@@ -1,5 +1,6 @@
 """The episodes that a world model learns from, and the windows that are cut from them."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -62,6 +63,14 @@ def episode_chances(lengths: np.ndarray, by_age: bool) -> np.ndarray:
     return np.repeat(_AGE_WEIGHTS / sizes, sizes)
 
 
+def job_wide_chances(timelines: Sequence[Sequence[Sequence[int]]]) -> list[np.ndarray]:
+    """Each episode's chance, slot by slot, by its age among all the job's. A timeline has (start, length) pairs."""
+    starts, lengths = np.concatenate(timelines).T
+    order, chances = starts.argsort(stable=True), np.empty(len(starts))
+    chances[order] = episode_chances(lengths[order], by_age=True)
+    return np.split(chances, np.cumsum([len(own) for own in timelines])[:-1])
+
+
 class Shelf:
     """One slot's episodes, from the oldest. Every `held_out_every`-th is kept from training."""
 
@@ -77,8 +86,7 @@ class Shelf:
         """A turn of steps."""
         for steps in filter(len, np.split(np.arange(len(ended)), ended.nonzero()[0] + 1)):
             if self._growing is None:
-                number = len(self.training) + len(self.held_out)
-                held = self._every and number > 0 and (number - 1 - self._slot) % self._every == 0
+                held = self._is_held_out(len(self.training) + len(self.held_out))
                 self._growing = self.held_out if held else self.training
                 self._growing.append(Stored(frames[steps[:1]], action[:0], reward[:0], False))
             arrays = zip(self._growing[-1], (next_frames, action, reward), strict=False)
@@ -86,6 +94,17 @@ class Shelf:
             self._growing[-1] = Stored(frames_so_far, actions, rewards, bool(terminated[steps[-1]]))
             if ended[steps[-1]]:
                 self._growing = None
+
+    def timeline(self) -> list[tuple[int, int]]:
+        """For each training episode, the slot's step at which it began, and its length."""
+        lengths = [iter(len(episode.reward) for episode in own) for own in (self.training, self.held_out)]
+        held = [self._is_held_out(number) for number in range(len(self.training) + len(self.held_out))]
+        in_order = [next(lengths[each]) for each in held]
+        episodes = zip(itertools.accumulate(in_order, initial=0), in_order, held, strict=False)
+        return [(start, length) for start, length, is_held in episodes if not is_held]
+
+    def _is_held_out(self, number: int) -> bool:
+        return bool(self._every and number > 0 and (number - 1 - self._slot) % self._every == 0)
 
     def close_episode(self) -> None:
         self._growing = None

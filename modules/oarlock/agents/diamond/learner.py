@@ -139,7 +139,7 @@ class DiamondLearner:
         (frame,), (next_frame,) = rollout.obs.values(), rollout.next_obs.values()
         outcome = rollout.reward, rollout.terminated, rollout.truncated
         steps = Trajectory(rollout.carry[None], rollout.first, frame, rollout.action, next_frame, *outcome)
-        return steps, np.zeros((len(rollout.carry), 2), np.uint32), rollout.valid[0]
+        return steps, np.zeros((len(rollout.carry), 2), np.uint32), rollout.valid[0].astype(np.float32)
 
     def _at_turns_end(self, progress: Progress) -> Progress:
         return progress.after(0 if progress.pending else self.steps_per_turn * self.context.slots.count)

@@ -18,7 +18,7 @@ from oarlock.core.types import Array, Loss, Tree
 from oarlock.networks.compiling import compiled
 from oarlock.networks.optimizer import Adam, accumulated_gradients
 
-Minibatch = tuple[Tree, np.ndarray, np.ndarray]  # steps [time, batch, ...], and each row's key and whether it counts
+Minibatch = tuple[Tree, np.ndarray, np.ndarray]  # steps [time, batch, ...], and each row's key and its weight
 
 
 class Objective(ABC):
@@ -64,9 +64,9 @@ class Part:
     def minibatches(self, collection: Collection, count: int) -> Iterator[Minibatch]:
         seed, steps, lead = self._context.seed, self.objective.steps, self.objective.lead
         rows = self._context.slots.deal(self.updates, count, self._batch_size)
-        for (episodes, drawn), number, valid in zip(collection.draw(self.name, rows), *rows[::2], strict=True):
+        for (episodes, drawn, weight), number in zip(collection.draw(self.name, rows), rows.number, strict=True):
             before = (seeds.uniform(seed, f"{self.name} lead", number) * steps).astype(int) if lead is None else lead
-            yield cut(episodes, drawn - before, steps), seeds.key_data(seed, self.name, number), valid
+            yield cut(episodes, drawn - before, steps), seeds.key_data(seed, self.name, number), weight
 
     def update(self, weights: dict[str, Tree], minibatch: Minibatch) -> tuple[Tree, dict[str, float]]:
         """A collective: the part's new parameters, and its statistics."""
@@ -94,9 +94,9 @@ class Part:
             context.comm.pulse()
         return jax.tree.map(lambda *sums: context.comm.host_sum(np.sum(sums, axis=0, dtype=float)), *totals)
 
-    def _update(self, weights: Tree, moments: Tree, steps: Tree, key_data: Array, valid: Array, rate: Array) -> Tree:
+    def _update(self, weights: Tree, moments: Tree, steps: Tree, key_data: Array, weight: Array, rate: Array) -> Tree:
         pieces, name = self.settings.gradient_accumulation, self.name
-        width = math.ceil(len(valid) / pieces)
+        width = math.ceil(len(weight) / pieces)
         rows = np.arange(pieces * width).reshape(pieces, width)
 
         def prepare(rows: Array) -> Tree:
@@ -104,7 +104,7 @@ class Part:
             batch, counts = self.objective.prepare(
                 weights, own, seeds.as_keys(key_data.take(rows, axis=0, mode="clip"))
             )
-            return batch, (counts & valid.take(rows, mode="fill", fill_value=False)).ravel()
+            return batch, (counts * weight.take(rows, mode="fill", fill_value=0)).ravel()
 
         def loss(params: Tree, batch: Tree) -> Loss:
             return self.objective.loss(params[name], batch)

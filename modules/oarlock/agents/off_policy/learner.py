@@ -18,14 +18,18 @@ from oarlock.core.types import Array, Metrics, Rollout, State, Tree
 from oarlock.maths import normalizers
 from oarlock.networks.encoders import Vision
 from oarlock.networks.optimizer import scheduled
-from oarlock.replay.hindsight import Relabeller
-from oarlock.replay.rings import Rings, example_step
+from oarlock.replay.hindsight import Relabeller, RewardCheck
+from oarlock.replay.rings import Rings, bytes_per_step, example_step
 from oarlock.replay.sampling import Sampler
 
 log = logging.getLogger(__name__)
 
+_STEPS_TO_JUDGE_EPISODES = 16  # of each slot, after which very short episodes have shown themselves
+
 
 class OffPolicyLearner:
+    tolerates_odd_info = True  # it stores every numeric field for the goals' rules, which may read none of them
+
     def __init__(self, settings: OffPolicy, context: Context, method: Method) -> None:
         self.settings, self.context = settings, context
         if context.task.agents:
@@ -35,6 +39,7 @@ class OffPolicyLearner:
         self.policy = vision.policy(method.policy)
         self.steps_per_turn = settings.rollout_steps
         self.grad_steps = 0
+        self._has_trained_actor = False  # from another run, and so better at collecting than random actions
 
         self._turn = settings.rollout_steps * context.slots.count
         per_turn = settings.updates_per_turn
@@ -47,6 +52,7 @@ class OffPolicyLearner:
             raise OarlockError("agent.reward_clip does not apply to the rewards of hindsight replay. Set one to null.")
         self.info_fields = goals.info_fields if goals else {}
         self._rings = self._make_rings()
+        self._reward_check = RewardCheck(goals, context.task.name) if goals else None
         relabeller = Relabeller(settings.her, goals, self._rings, context.seed) if settings.her and goals else None
         if relabeller:
             log.info(
@@ -75,14 +81,19 @@ class OffPolicyLearner:
 
     def policy_params(self, progress: Progress) -> Tree:
         acting = {name: part for name, part in self._networks.params.items() if name in ("actor", "encoder")}
-        warming_up = np.bool_(progress.timesteps < self.settings.warmup_steps)
+        warming_up = np.bool_(progress.timesteps < self.settings.warmup_steps and not self._has_trained_actor)
         return acting | {"normalizer": self._moments, "warming_up": warming_up}
 
     def learn(self, rollout: Rollout, progress: Progress) -> Metrics:
         settings, context = self.settings, self.context
         if settings.reward_clip:
             rollout = rollout._replace(reward=rollout.reward.clip(-settings.reward_clip, settings.reward_clip))
+        if self._reward_check:
+            self._reward_check(rollout)
+        before = len(self._rings)
         self._rings.add(rollout)
+        if before < _STEPS_TO_JUDGE_EPISODES <= len(self._rings):
+            self._require_replay_memory(self._rings.capacity, self._rings.ending_share)
         self._moments = normalizers.observe(context.comm, self._moments, rollout, settings.raw_observation_clip)
         updates = self._updates_due(progress.timesteps + self._turn) - self._updates_due(progress.timesteps)
         # After warm-up, the replay is this empty only if a checkpoint left it out.
@@ -112,20 +123,25 @@ class OffPolicyLearner:
 
     def _make_rings(self) -> Rings:
         settings, task, slots = self.settings, self.context.task, self.context.slots
-        step = example_step(task.observations.zeros(), task.actions.zeros(), self.info_fields)
+        step = self._example_step = example_step(task.observations.zeros(), task.actions.zeros(), self.info_fields)
         capacity = max(math.ceil(settings.buffer_size / slots.count), settings.rollout_steps)
         if capacity * slots.count != settings.buffer_size:
             log.info(f"agent.buffer_size is rounded up to {capacity * slots.count:,}: {capacity:,} per environment.")
         step_bytes = sum(array.nbytes for array in jax.tree.leaves(step))
-        self.context.require_memory(capacity * step_bytes, "The replay", "agent.buffer_size")
+        self._require_replay_memory(capacity, 1 / (task.time_limit or math.inf))
         sampled = self._most_updates * math.ceil(settings.batch_size / slots.count) * (4 * step_bytes + 200)
         self.context.require_memory(sampled, "A turn's minibatches", "agent.batch_size or agent.rollout_steps")
         return Rings(step, len(slots), capacity)
+
+    def _require_replay_memory(self, capacity: int, ending_share: float) -> None:
+        needed = capacity * bytes_per_step(self._example_step, ending_share)
+        self.context.require_memory(needed, "The replay", "agent.buffer_size")
 
     def weights(self) -> dict[str, Tree]:
         return self._networks.params | {"normalizer": self._moments}
 
     def load_weights(self, weights: dict[str, Tree]) -> None:
+        self._has_trained_actor |= "actor" in weights
         weights = self.weights() | weights
         self._moments = weights.pop("normalizer")
         params = jax.device_put(weights)
@@ -134,11 +150,13 @@ class OffPolicyLearner:
     def state(self) -> State:
         replay = self._rings.state()
         shared = {"normalizer": self._moments, "grad_steps": self.grad_steps, "replay": replay.shared}
+        shared["has_trained_actor"] = self._has_trained_actor
         return State(shared | self._networks._asdict(), [{"replay": slot} for slot in replay.slots])
 
     def restore(self, state: State) -> None:
         self._networks = jax.device_put(Networks(*(state.shared[name] for name in Networks._fields)))
         self._moments, self.grad_steps = state.shared["normalizer"], state.shared["grad_steps"]
+        self._has_trained_actor = state.shared.get("has_trained_actor", False)
         if "replay" in state.shared:
             self._rings.restore(State(state.shared["replay"], [slot["replay"] for slot in state.slots]))
         else:

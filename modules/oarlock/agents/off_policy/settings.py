@@ -18,6 +18,8 @@ from oarlock.networks.torso import Torso
 from oarlock.replay.hindsight import Hindsight
 from oarlock.replay.sampling import Transitions
 
+_PROPER_NAMES = {"sac": "SAC", "ddpg": "DDPG", "td3": "TD3", "tqc": "TQC", "droq": "DroQ"}
+
 
 @dataclass(frozen=True)
 class OffPolicy:
@@ -80,8 +82,8 @@ class OffPolicy:
         return jnp.clip(target, *self.target_range) if self.target_range else target
 
 
-def require_bounded_box(context: Context, agent: str) -> None:
-    actions = context.task.actions
+def require_bounded_box(context: Context) -> None:
+    actions, agent = context.task.actions, _PROPER_NAMES.get(context.agent_name, f"agent={context.agent_name}")
     if actions.shape.choices:
         instead = "agent=sac or agent=ppo" if actions.shape.size == 1 else "agent=ppo"
         raise OarlockError(f"{agent} cannot drive the actions {actions.space}. Use {instead}.")

@@ -126,7 +126,7 @@ class Updates:
         return samples, jax.tree.map(jnp.ravel, trace)
 
     def _weighted(self, batch: Batch) -> Batch:
-        """Advantages are standardized within each of the whole job's minibatches, with one collective for all."""
+        """Advantages are standardized within each of the whole job's minibatches, with two collectives for all."""
         advantage = batch.advantage
         if self.settings.normalize_advantages:
             count, mean, variance = pooled_moments(self._comm, advantage, batch.valid)
@@ -164,8 +164,6 @@ class Updates:
         samples, trace = self._estimate(state[0], rollout, reader)
         samples = samples._replace(advice=advice)
         variance = pooled_moments(comm, jnp.stack([trace.advantage, trace.advantage + samples.value]), valid)[2][:, 0]
-        # The barrier puts that collective before all others, which otherwise would not depend on it.
-        state, trace, variance = jax.lax.optimization_barrier((state, trace, variance))
 
         def prepare(draws: Array, estimated: Samples, trace: returns.Trace) -> Batch:
             rows, weight = self.batches.choose(draws, trace.advantage, valid, correction)

@@ -1,0 +1,340 @@
+"""The one place where what an environment returns is accepted or refused.
+
+Every instance that Oarlock makes is wrapped in `Checked`. The back ends that step whole batches use the same rules,
+through `require_batch`. Numbers are tested for NaN a batch at a time, by `require_finite`, which is far quicker.
+"""
+
+import math
+import re
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, NoReturn
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from oarlock.core.errors import OarlockError
+from oarlock.core.frames import as_rgb
+from oarlock.core.types import MASK
+from oarlock.envs.infos import success_of
+from oarlock.envs.masks import Masks
+from oarlock.envs.observations import Observations, is_image
+from oarlock.envs.spaces import leaf_at
+
+Role = Literal["train", "eval", "video", "hindsight", "probe"]
+
+# Stands in the rollout for an info value of the wrong form, for an agent that may never read it.
+MISFIT = np.finfo(np.float32).min
+
+_PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
+_NEW_API = (
+    "Gymnasium's reset(seed=None, options=None) returns (observation, info), and its step returns "
+    "(observation, reward, terminated, truncated, info)"
+)
+
+
+class Place(NamedTuple):
+    """What an instance is for. No two instances that a job has open have the same place."""
+
+    role: Role
+    slot: int
+
+    def __str__(self) -> str:
+        return {
+            "train": f"slot {self.slot}",
+            "eval": f"evaluation slot {self.slot}",
+            "video": "the slot that is filmed",
+            "hindsight": "the trial of its goals",
+            "probe": "the trial before its first use",
+        }[self.role]
+
+
+class ObservationCheck:
+    """Accepts one agent's observations, in the shapes of their space and with their action mask, or refuses them."""
+
+    def __init__(self, space: spaces.Space, giver: str, masks: Masks | None = None, any_mask: bool = False) -> None:
+        """`giver` is named in messages. With `any_mask`, an action mask in the observation may have any form."""
+        self.space, self.masks, self._giver = space, masks, giver
+        self._skipped = (MASK,) if any_mask or masks else None
+        self._accept = self._acceptor(space, ())
+
+    def __call__(self, observation: Any, info: Mapping[str, Any], final: bool = False) -> Any:
+        observation = self._accept(observation)
+        return self.masks.attach(observation, info, final) if self.masks else observation
+
+    def _acceptor(self, space: Any, path: tuple[Any, ...]) -> Callable[[Any], Any]:
+        name = _field_name(path)
+        if not isinstance(space, spaces.Dict | spaces.Tuple):
+            return _leaf_acceptor(space, name, self._giver)
+        children: dict[Any, Any] = dict(space.items() if isinstance(space, spaces.Dict) else enumerate(space))
+        parts = {key: self._acceptor(x, (*path, key)) for key, x in children.items() if (*path, key) != self._skipped}
+        empty = {key for key, x in children.items() if isinstance(x, spaces.Dict | spaces.Tuple) and not len(x)}
+
+        def accept(value: Any) -> Any:
+            accepted = {}
+            for key, accept_part in parts.items():
+                try:
+                    part = () if key in empty else value[key]
+                except (LookupError, TypeError):
+                    raise OarlockError(f"{self._giver} gave no {name}[{key!r}], which {space} needs.") from None
+                accepted[key] = accept_part(part)
+            if isinstance(space, spaces.Tuple):
+                return tuple(accepted.values())
+            return accepted | {MASK: value[MASK]} if len(parts) < len(children) and MASK in value else accepted
+
+        return accept
+
+
+class Checked(gymnasium.Wrapper):
+    """An environment whose results are in Gymnasium's form, or else end in a message with its slot and the field."""
+
+    def __init__(self, env: gymnasium.Env, giver: str, place: Place, check: ObservationCheck | None) -> None:
+        """An environment of many agents checks their observations itself, and has no `check`."""
+        super().__init__(env)
+        self._giver, self._place, self._check, self._step = giver, place, check, env.step
+        if check and check.masks:
+            self.observation_space = check.masks.space(check.space)
+        # An array of the shape and type of the last one accepted needs no second look, if its values can be any.
+        box = check.space if check and not check.masks and isinstance(check.space, spaces.Box) else None
+        self._plain_shape, self._image = box.shape if box else None, is_image(box)
+        self._plain_dtype: np.dtype | None = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        try:
+            outcome = self.env.reset(seed=seed) if options is None else self.env.reset(seed=seed, options=options)
+            observation, info = require_reset(outcome, self._giver)
+            return self._check(observation, info) if self._check else observation, info
+        except Exception as error:
+            self._explain(error)
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        # A simple environment steps in a few microseconds, so the usual outcome passes with the fewest tests.
+        try:
+            outcome = self._step(action)
+            try:
+                observation, reward, terminated, truncated, info = outcome
+                if (
+                    observation.shape == self._plain_shape
+                    and observation.dtype is self._plain_dtype
+                    and type(reward) in _PLAIN_NUMBERS
+                    and type(info) is dict
+                    and not (terminated or truncated)
+                ):
+                    return outcome
+            except (AttributeError, TypeError, ValueError):
+                pass
+            return self._accepted(outcome)
+        except Exception as error:
+            self._explain(error)
+
+    def render(self) -> Any:
+        """The frame as RGB bytes, [height, width, 3]."""
+        return as_rgb(self.env.render(), self._giver)
+
+    def success(self, info: Mapping[str, Any]) -> float | None:
+        """What the last info of an episode says of its success."""
+        try:
+            return success_of(info, self._giver)
+        except OarlockError as error:
+            self._explain(error)
+
+    def _accepted(self, outcome: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        giver = self._giver
+        observation, reward, terminated, truncated, info = require_step(outcome, giver)
+        reward, info = as_number(reward, "reward", giver), as_info(info, giver)
+        terminated, truncated = as_flag(terminated, "terminated", giver), as_flag(truncated, "truncated", giver)
+        if terminated or truncated:
+            success = success_of(info, giver)
+            info = info if success is None else {**info, "is_success" if "is_success" in info else "success": success}
+        if self._check:
+            given, observation = observation, self._check(observation, info, terminated or truncated)
+            if observation is given and self._plain_shape and (not self._image or given.dtype.char in "B?"):
+                self._plain_dtype = given.dtype
+        return observation, reward, terminated, truncated, info
+
+    def _explain(self, error: Exception) -> NoReturn:
+        if isinstance(error, OarlockError):
+            raise OarlockError(f"In {self._place}, {error}") from error
+        if _comes_from_old_api(error):
+            raise OarlockError(f"{self._giver} has the API of old Gym ({error}). {_NEW_API}.") from error
+        error.add_note(f"That was {self._giver}, in {self._place}.")
+        raise error
+
+
+def _comes_from_old_api(error: Exception) -> bool:
+    """Whether a wrapper has stumbled over the environment inside it, before the result could reach the checks."""
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    in_wrapper = isinstance(frame.f_locals.get("self"), gymnasium.Wrapper) and frame.f_code.co_name in ("reset", "step")
+    signs = r"reset\(\) got an unexpected keyword argument '(seed|options)'|values to unpack \(expected [25]"
+    return in_wrapper and re.search(signs, str(error)) is not None
+
+
+def require_reset(outcome: Any, giver: str) -> tuple[Any, dict[str, Any]]:
+    """The observation and the info that `reset` returned."""
+    if not (isinstance(outcome, tuple | list) and len(outcome) == 2 and isinstance(outcome[1], Mapping | None)):
+        raise OarlockError(f"{giver} gave no info from reset, as in the API of old Gym. {_NEW_API}.")
+    return outcome[0], as_info(outcome[1], giver)
+
+
+def require_step(outcome: Any, giver: str) -> tuple[Any, ...]:
+    """The five values that `step` returned."""
+    count = len(outcome) if isinstance(outcome, tuple | list) else 1
+    if count != 5:
+        old = ", as in the API of old Gym" * (count == 4)
+        raise OarlockError(f"{giver} gave {count} values from step{old}. {_NEW_API}.")
+    return tuple(outcome)
+
+
+def as_number(value: Any, name: str, giver: str) -> float:
+    """From any number, or an array of one."""
+    if type(value) in _PLAIN_NUMBERS:
+        return float(value)
+    try:
+        if value is not None:
+            return float(np.asarray(value, float).item())
+    except (TypeError, ValueError):
+        pass
+    raise OarlockError(f"{giver} gave the {name} {_brief(value)}, which is not one number.")
+
+
+def require_single(shape: tuple[int, ...], name: str, giver: str) -> None:
+    """Refuse a reward or a flag of more than one number in compiled code, where only its shape is known."""
+    if not _fits(shape, ()):
+        raise OarlockError(f"{giver} gave a {name} of shape {shape}, which is not one number.")
+
+
+def as_flag(value: Any, name: str, giver: str) -> bool:
+    if type(value) in _PLAIN_NUMBERS:
+        return bool(value)
+    if isinstance(value, str) or np.size(value) != 1:
+        raise OarlockError(f"{giver} gave {name}={_brief(value)}, which is neither True nor False.")
+    return bool(np.ravel(value)[0])
+
+
+def as_info(value: Any, giver: str) -> Any:
+    """A mapping, for which None stands as an empty one."""
+    if not isinstance(value, Mapping | None):
+        raise OarlockError(f"{giver} gave the info {_brief(value)}, which is not a dict.")
+    return {} if value is None else value
+
+
+def info_field(info: Mapping[str, Any], name: str, shape: tuple[int, ...], where: str | None) -> Any:
+    """A numeric field of the info, or 0 if there is none.
+
+    A value of another form is refused, as given `where`. With no `where`, it becomes MISFIT.
+    """
+    value = info.get(name, 0)
+    if (not shape and type(value) in _PLAIN_NUMBERS) or name not in info:
+        return value
+    try:
+        array = np.asarray(value, np.float32)
+        if _fits(array.shape, shape) and (where or value is not None):
+            return array.reshape(shape)
+    except (TypeError, ValueError):
+        pass
+    if where is None:
+        return MISFIT
+    raise OarlockError(
+        f"{where} gave info[{name!r}] as {_brief(value)}, where the agent needs numbers of shape {shape}."
+    )
+
+
+def require_batch(observations: Observations, batch: Any, slots: np.ndarray, giver: str, values: bool = True) -> None:
+    """Refuse raw observations [slot, ...] that do not fit their space. In compiled code there are no `values` yet."""
+    for leaf in observations.leaves:
+        array, name = leaf_at(batch, leaf.path), _field_name(leaf.path)
+        if not _fits(array.shape[1:], leaf.space.shape):
+            raise OarlockError(f"In slot {slots[0]}, {_wrong_shape(giver, name, array.shape[1:], leaf.space)}")
+        if values:
+            require_choices(leaf.space, leaf.path, array, slots, giver)
+
+
+def require_choices(space: Any, path: tuple[Any, ...], array: np.ndarray, slots: np.ndarray, giver: str) -> None:
+    """Refuse a value of a discrete part of the observations [slot, ...] that lies outside its space."""
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        array = array.reshape(len(slots), *space.shape or ())
+        for row in np.flatnonzero(_outside(space, array).reshape(len(slots), -1).any(axis=1))[:1]:
+            raise OarlockError(f"In slot {slots[row]}, {_not_in(giver, _field_name(path), array[row], space)}")
+
+
+def seems_finite(array: np.ndarray) -> bool:
+    """A quick test before `require_finite`. It is false for huge numbers too."""
+    return array.dtype.kind != "f" or math.isfinite(np.vdot(array, array))
+
+
+def require_finite(fields: Mapping[str, np.ndarray], place_of: Callable[[int], object], step: int) -> None:
+    """Refuse a NaN or an infinity in rewards or in the parts of observations, each [column, ...]."""
+    for name, array in fields.items():
+        if not np.isfinite(array).all():
+            where = np.argwhere(~np.isfinite(array))[0]
+            field = "observation" if name == "vector" else name
+            raise OarlockError(
+                f"The environment in {place_of(where[0])} gave {array[tuple(where)]} in its {field} at its step {step}."
+            )
+
+
+def _leaf_acceptor(space: Any, name: str, giver: str) -> Callable[[Any], np.ndarray]:
+    discrete, image = isinstance(space, spaces.Discrete | spaces.MultiDiscrete), is_image(space)
+
+    def accept(value: Any) -> np.ndarray:
+        try:
+            array = np.asarray(value)
+            if value is None:
+                raise TypeError
+            if array.dtype.kind not in "biuf":
+                array = array.astype(float)
+        except (TypeError, ValueError):
+            raise OarlockError(_not_in(giver, name, value, space)) from None
+        if array.shape != space.shape:
+            if not _fits(array.shape, space.shape):
+                raise OarlockError(_wrong_shape(giver, name, array.shape, space))
+            array = array.reshape(space.shape)
+        if discrete and _outside(space, array).any():
+            raise OarlockError(_not_in(giver, name, array, space))
+        if image and array.dtype.char not in "B?":
+            _require_pixels(space, array, name, giver)
+        return array.astype(space.dtype) if discrete and array.dtype.kind != "i" else array
+
+    return accept
+
+
+def _require_pixels(space: spaces.Box, array: np.ndarray, name: str, giver: str) -> None:
+    """Images are kept as bytes, which would hide a NaN or a wrong scale."""
+    low, high = array.min(), array.max()
+    if space.high.max() == 1:
+        fits = low >= -1 and high <= 2  # a little noise is clipped
+    else:
+        fits = low >= 0 and high < 256 and not (high <= 1 and (array % 1).any())
+    if not fits:
+        raise OarlockError(f"{giver} gave its {name} values from {low:g} to {high:g}, but its space is {space}.")
+
+
+def _outside(space: Any, array: np.ndarray) -> np.ndarray:
+    counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    outside = (array < space.start) | (array >= space.start + counts)
+    return np.asarray(outside | (array % 1 != 0) if array.dtype.kind == "f" else outside)
+
+
+def _fits(shape: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Whether two shapes differ only by axes of length 1, so that no number would be repeated or moved."""
+    return [n for n in shape if n != 1] == [n for n in wanted if n != 1]
+
+
+def _field_name(path: tuple[Any, ...]) -> str:
+    return "observation" + "".join(f"[{key!r}]" for key in path)
+
+
+def _wrong_shape(giver: str, name: str, shape: tuple[int, ...], space: Any) -> str:
+    return f"{giver} gave an {name} of shape {shape}, but its space has shape {space.shape}."
+
+
+def _not_in(giver: str, name: str, value: Any, space: Any) -> str:
+    if getattr(value, "dtype", None) == np.float32 and np.all(value % 1 == 0):
+        value = value.astype(int)
+    return f"{giver} gave the {name} {_brief(value)}, which is not in {space}."
+
+
+def _brief(value: Any) -> str:
+    text = " ".join(repr(value.tolist() if isinstance(value, np.ndarray | np.generic) else value).split())
+    return text if len(text) <= 80 else f"{text[:77]}..."
