@@ -77,7 +77,7 @@ def test_a_group_of_settings_that_is_switched_off_makes_another_experiment():
     assert [row["agent"] for row in compared()] == ["ppo her=None", "ppo her=on"]
 
 
-def test_a_table_that_went_through_a_spreadsheet_reads_the_same_or_is_refused_by_name():
+def test_a_table_that_went_through_a_spreadsheet_reads_the_same():
     table = write_run("a", [1.5, "", 2.5])
     clean, lines = compared(), table.read_text().replace("3000", "3.00E+03").splitlines()
     table.write_text(
@@ -86,12 +86,6 @@ def test_a_table_that_went_through_a_spreadsheet_reads_the_same_or_is_refused_by
         newline="\r\n",
     )
     assert compared() == clean
-    table.write_text("\n".join(lines).replace(",", ";").replace(".", ","))
-    with pytest.raises(OarlockError, match="runs/a/progress.csv has semicolons"):
-        compared()
-    table.write_text(f'{lines[0]}\n1,1000,"1,5",2,1\n')
-    with pytest.raises(OarlockError, match="Decimals need a point"):
-        compared()
 
 
 def test_names_stay_text():

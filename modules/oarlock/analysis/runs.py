@@ -1,11 +1,7 @@
 """Run folders, their logged columns, and their grouping by the settings that differ."""
 
-import csv
-import io
 import logging
-import math
 import os
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,8 +13,8 @@ import numpy as np
 
 from oarlock.core.errors import OarlockError, suggest
 from oarlock.core.settings import leaves
+from oarlock.logs.progress_csv import Header, Table, read_header
 from oarlock.stores import run_folder
-from oarlock.stores.files import DamagedError
 
 log = logging.getLogger(__name__)
 
@@ -46,12 +42,13 @@ class LoggedRun:
     def status(self) -> str:
         return str(run_folder.read_record(self.path).get("status"))
 
-    @cached_property
-    def columns(self) -> list[str]:
-        if not self._table.exists():
-            return []
-        with self._table.open(encoding="utf-8-sig", errors="replace") as file:
-            return self._header(file)
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self._header.names if self._header else ()
+
+    def column(self, name: str) -> str | None:
+        """The column that holds `name`, which a spreadsheet may have capitalised in another way."""
+        return self._header.find(name) if self._header else None
 
     def setting(self, key: str) -> Any:
         """A group of settings, such as agent.her, is "on" where it is not null."""
@@ -61,19 +58,13 @@ class LoggedRun:
 
     def series(self, x: str, y: str) -> Series:
         """The two columns, in the rows that have both."""
-        if x not in self.columns or y not in self.columns:
+        x_column = self.column(x)
+        y_column = self.column(y)
+        if not (self._header and x_column and y_column):
             return np.zeros(0), np.zeros(0)
-        with self._table.open(encoding="utf-8-sig", errors="replace") as file:
-            columns, lines = self._header(file), [line for line in file if not line.isspace()]
-        # A job may be writing its last line, or have been killed in it. A spreadsheet may just leave it open.
-        if lines and not lines[-1].endswith("\n") and self.status not in ("finished", "stopped"):
-            lines.pop()
-        try:
-            with warnings.catch_warnings(action="ignore"):  # about a table with no rows yet
-                wanted = columns.index(x), columns.index(y)
-                table = np.loadtxt(lines, delimiter=",", quotechar='"', usecols=wanted, converters=_number, ndmin=2)
-        except ValueError as error:
-            raise DamagedError(self._table, f"{str(error).rstrip('.')}. Decimals need a point") from error
+        ended = self.status in ("finished", "stopped")
+        logged = Table(self._table, self._header, ended)
+        table = np.column_stack([logged.column(x_column), logged.column(y_column)])
         table = table[np.isfinite(table).all(axis=1)]
         table = table[table[:, 0].argsort(stable=True)]
         return table[:, 0], table[:, 1]
@@ -82,18 +73,12 @@ class LoggedRun:
     def _table(self) -> Path:
         return self.path / "progress.csv"
 
-    def _header(self, file: io.TextIOBase) -> list[str]:
-        line = next((line for line in file if line.strip(",\n ")), "")
-        names = [name.strip() for name in next(csv.reader([line]), [])]
-        if "timesteps" not in names:
-            other = "semicolons" if ";" in line else "tabs" if "\t" in line else None
-            cause = f"has {other} between its cells" if other else "has no timesteps column in its first row"
-            raise OarlockError(f"{self._table} {cause}. Save it as UTF-8, with commas between cells.")
-        return names
-
-
-def _number(cell: str) -> float:
-    return float(cell) if cell.strip() else math.nan
+    @cached_property
+    def _header(self) -> Header | None:
+        header = read_header(self._table)
+        if header is None and self._table.exists():
+            raise OarlockError(f"{self._table} is empty. Save it again, or move it away.")
+        return header
 
 
 def find_runs(paths: Iterable[str | Path]) -> list[LoggedRun]:
@@ -129,7 +114,7 @@ def require_column(runs: Sequence[LoggedRun], name: str) -> None:
     columns = {column for run in runs for column in run.columns}
     if not columns:
         raise OarlockError("None of these runs has a progress.csv. It needs csv in log.formats.")
-    if name not in columns:
+    if not any(run.column(name) for run in runs):
         raise OarlockError(f"None of these runs has a column {name}. {suggest(name, columns)}")
 
 

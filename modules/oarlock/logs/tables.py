@@ -4,11 +4,9 @@ import csv
 import json
 from pathlib import Path
 
-from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Row
+from oarlock.logs.progress_csv import LEADING, Table, read_header
 from oarlock.stores.files import replacing
-
-_LEADING = ("epoch", "timesteps", "episodes", "grad_steps", "SPS", "reward", "success_rate")
 
 
 def _whole_lines(path: Path) -> list[str]:
@@ -18,31 +16,20 @@ def _whole_lines(path: Path) -> list[str]:
 
 def read_rows(path: Path) -> list[dict[str, float]]:
     """The rows of a progress.csv, each with the cells that have a value."""
-    try:
-        cells = [{name: text for name, text in row.items() if text} for row in csv.DictReader(_whole_lines(path))]
-        rows = [{name: _number(text) for name, text in row.items()} for row in cells if row]
-        if not all("timesteps" in row for row in rows):
-            raise ValueError("it has no timesteps column")
-    except (ValueError, TypeError, AttributeError, csv.Error) as error:
-        raise OarlockError(
-            f"{path} is not a table of numbers with commas between cells and points in decimals ({error}). "
-            "Save it that way, or move it away."
-        ) from error
-    return rows
-
-
-def _number(text: str) -> float:
-    return int(text) if text.lstrip("-").isdigit() else float(text)
+    header = read_header(path)
+    return Table(path, header).rows() if header else []
 
 
 class CsvTable:
     def __init__(self, path: Path, timesteps: int) -> None:
         self._path = path
-        self._rewrite([row for row in read_rows(path) if row["timesteps"] <= timesteps])
+        self._found = read_header(path)
+        rows = Table(path, self._found, checkpoint=timesteps).rows() if self._found else []
+        self._rewrite([row for row in rows if row["timesteps"] <= timesteps])
 
     def write(self, row: Row) -> None:
         if not row.keys() <= set(self._columns):
-            self._rewrite([*read_rows(self._path), row])
+            self._rewrite([*self._earlier_rows(row), row])
             return
         with self._path.open("a", newline="", encoding="utf-8") as file:
             csv.DictWriter(file, self._columns, lineterminator="\n").writerow(row)
@@ -50,8 +37,17 @@ class CsvTable:
     def close(self) -> None:
         pass
 
+    def _earlier_rows(self, row: Row) -> list[dict[str, float]]:
+        """The rows so far. A column whose name lost its case in a spreadsheet gets it back from the new row."""
+        spelling = {}
+        for name in row.keys() - self._columns:
+            column = self._found.find(name) if self._found else None
+            if column and column not in row:
+                spelling[column] = name
+        return [{spelling.get(name, name): value for name, value in old.items()} for old in read_rows(self._path)]
+
     def _rewrite(self, rows: list) -> None:
-        self._columns = [*_LEADING, *sorted({name for row in rows for name in row}.difference(_LEADING))]
+        self._columns = [*LEADING, *sorted({name for row in rows for name in row}.difference(LEADING))]
         with replacing(self._path) as scratch, scratch.open("w", newline="", encoding="utf-8") as file:
             writer = csv.DictWriter(file, self._columns, lineterminator="\n")
             writer.writeheader()
