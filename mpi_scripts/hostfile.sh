@@ -11,4 +11,5 @@ fi
 # shellcheck source=mpi_scripts/environment.sh
 . "$(dirname "$0")/environment.sh" "$(dirname "$0")/.."
 read -ra options <<<"${MPIRUN_OPTIONS:-}"
-exec mpirun "${options[@]}" -hostfile "$1" -n "$2" "$python" "$root/train.py" "${@:3}"
+set_launcher mpirun "${options[@]}" -hostfile "$1" -n "$2"
+exec "${launcher[@]}" "$python" "$root/train.py" "${@:3}"
