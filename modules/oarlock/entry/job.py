@@ -17,6 +17,7 @@ from oarlock.entry.config import load_config
 from oarlock.entry.failures import Launch
 from oarlock.entry.settings import Settings
 from oarlock.entry.stopping import StopRequest
+from oarlock.logs.wandb import check_wandb_arguments
 from oarlock.ranks.devices import claim_device
 from oarlock.ranks.launch import World
 from oarlock.ranks.placement import Placement, limiting_threads, locate_ranks
@@ -78,6 +79,8 @@ def check_settings(settings: Settings, ranks: int) -> None:
         raise OarlockError("init_parts needs init_from, the model to take them from.")
     if "wandb" in settings.log.formats and not importlib.util.find_spec("wandb"):
         raise OarlockError("log.formats has wandb, which needs an extra: pip install '.[wandb]'.")
+    if "wandb" in settings.log.formats:
+        check_wandb_arguments(settings.wandb)
 
 
 def _checked_settings(world: World, words: Sequence[str]) -> Settings:

@@ -1,6 +1,7 @@
 """Weights & Biases. Its client runs in a process of its own, where it can neither stall training nor end it."""
 
 import contextlib
+import functools
 import json
 import logging
 import queue
@@ -10,9 +11,64 @@ from pathlib import Path
 from typing import Any
 
 from oarlock.core.children import python_child
+from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Row
 
 log = logging.getLogger(__name__)
+
+CHECK_SECONDS = 60
+REFUSAL = "Refused: "  # how the client's verdict begins, among whatever W&B prints
+_TEXT_ARGUMENTS = ("entity", "project", "group", "job_type", "id", "name", "notes")
+_LIST_ARGUMENTS = ("tags", "config_include_keys", "config_exclude_keys")
+
+
+def check_wandb_arguments(init: dict[str, Any]) -> None:
+    """Raise if the installed W&B would refuse these arguments of `wandb.init`. This needs no server and no folder."""
+    if refusal := _refusal(json.dumps(_as_arguments(init))):
+        raise OarlockError(refusal)
+
+
+@functools.cache  # the jobs of a sweep mostly have the same arguments
+def _refusal(arguments: str) -> str | None:
+    """W&B's objection to the arguments, given as JSON. A client that crashes or hangs has none, so training goes on."""
+    with python_child(
+        "oarlock.logs.wandb_client",
+        "check",
+        env={"WANDB_ERROR_REPORTING": "false"},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+    ) as client:
+        try:
+            output, _ = client.communicate(arguments.encode(), timeout=CHECK_SECONDS)
+        except subprocess.TimeoutExpired:
+            return None
+        finally:
+            client.kill()
+    _, _, refusal = output.decode(errors="replace").partition(REFUSAL)
+    return refusal.strip() or None
+
+
+def _as_arguments(init: dict[str, Any]) -> dict[str, Any]:
+    """The settings under `wandb` as `wandb.init` wants them: no nulls, and text where a number was typed."""
+    arguments = {name: value for name, value in init.items() if value is not None}
+    for name, value in arguments.items():
+        if name in _TEXT_ARGUMENTS:
+            arguments[name] = _as_text(value)
+        elif name in _LIST_ARGUMENTS:
+            arguments[name] = [_as_text(item) for item in _as_list(value)]
+    return arguments
+
+
+def _as_list(value: Any) -> list[Any]:
+    """A lone value is one item, where W&B would take a word for a list of letters."""
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [] if value == "" else [value]
+
+
+def _as_text(value: Any) -> Any:
+    """A number or a truth value as text, and anything else as it is."""
+    return str(value).lower() if isinstance(value, int | float) else value
 
 
 class WandB:
@@ -32,7 +88,7 @@ class WandB:
             )
         self._warned = False
         self._unsent: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._unsent.put({"init": init, "config": config})
+        self._unsent.put({"init": _as_arguments(init), "config": config})
         threading.Thread(target=self._send, daemon=True).start()
 
     def write(self, row: Row) -> None:

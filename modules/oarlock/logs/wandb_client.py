@@ -1,7 +1,8 @@
-"""The process that talks to W&B: it fetches a model, or logs the JSON lines on its input until they end."""
+"""The process that talks to W&B: it checks arguments, fetches a model, or logs the JSON lines on its input."""
 
 import contextlib
 import fcntl
+import inspect
 import json
 import os
 import queue
@@ -14,17 +15,27 @@ from typing import Any
 
 import psutil
 
+from oarlock.core.errors import suggest
 from oarlock.logs.video import videos_in
+from oarlock.logs.wandb import REFUSAL
 from oarlock.stores.files import read_json, write_json
 
 FORMAT = 1
+# The fields of wandb.Settings that hold, and so judge, the arguments of wandb.init.
+_FIELDS = {
+    **{name: f"run_{name}" for name in ("name", "notes", "tags", "group", "job_type", "id")},
+    **{name: name for name in ("entity", "project", "mode", "force", "reinit", "save_code")},
+    **{name: name for name in ("fork_from", "resume_from", "sync_tensorboard")},
+    "tensorboard": "sync_tensorboard",
+}
 
 
 def main(run_dir: Path, finish_seconds: float) -> None:
     messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(messages, finish_seconds), daemon=True).start()
     with (run_dir / "wandb" / ".lock").open("a") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # the client of a killed job may still be finishing
+        # The client of a killed job may still be finishing, on another node, which flock does not always reach.
+        fcntl.lockf(lock, fcntl.LOCK_EX)
         _publish(run_dir, messages)
 
 
@@ -60,10 +71,8 @@ def _publish(run_dir: Path, messages: queue.SimpleQueue) -> None:
         if folder.name not in ledger["complete"]:  # cut off at an unknown row, so its rows are written anew
             folder.rename(home / f"incomplete-{folder.name}")
 
-    options: dict[str, Any] = {"name": run_dir.name} | {
-        key: value for key, value in first["init"].items() if value is not None
-    }
-    options |= {"id": ledger["id"], "resume": "allow", "dir": run_dir, "config": first["config"]}
+    options: dict[str, Any] = {"name": run_dir.name} | first["init"]
+    options |= {"id": str(ledger["id"]), "resume": "allow", "dir": run_dir, "config": first["config"]}
     run = wandb.init(**options)
     run.define_metric("timesteps")
     run.define_metric("*", step_metric="timesteps")
@@ -88,6 +97,36 @@ def _publish(run_dir: Path, messages: queue.SimpleQueue) -> None:
         write_json(ledger_file, ledger | {"timesteps": sent, "complete": [*ledger["complete"], folder.name]})
 
 
+def refusal(arguments: dict[str, Any]) -> str | None:
+    """A sentence on the first of these arguments of `wandb.init` that W&B refuses, or None if it takes them all."""
+    import wandb
+
+    known = inspect.signature(wandb.init).parameters
+    fields: dict[str, Any] = {"resume": "allow"}  # as in every run of ours, and some arguments conflict with it
+    for name, value in arguments.items():
+        if name not in known:
+            return f"wandb.{name} is not an argument of wandb.init. {suggest(name, known)}"
+        if name == "id" and value == "":  # a random one is drawn
+            continue
+        if name in _FIELDS:
+            fields[_FIELDS[name]] = value
+        elif name == "settings" and isinstance(value, dict):
+            fields = value | fields
+        try:
+            wandb.Settings(**fields)
+            if name == "id":  # it becomes part of the models' name, whose rules are stricter
+                wandb.Artifact(f"model-{value}", type="model")
+        except (ValueError, TypeError, wandb.Error) as error:
+            return f"W&B refuses wandb.{name}={value!r}: {_reason(error)}"
+    return None
+
+
+def _reason(error: Exception) -> str:
+    """An error's message on one line. Of Pydantic's report, only the first complaint."""
+    text = error.errors()[0]["msg"] if hasattr(error, "errors") else str(error)
+    return " ".join(text.removeprefix("Value error, ").split())
+
+
 def download(artifact: str, folder: str) -> None:
     import wandb
 
@@ -100,5 +139,8 @@ def download(artifact: str, folder: str) -> None:
 if __name__ == "__main__":
     if sys.argv[1] == "download":
         download(*sys.argv[2:])
+    elif sys.argv[1] == "check":
+        if sentence := refusal(json.load(sys.stdin)):
+            print(REFUSAL + sentence)
     else:
         main(Path(sys.argv[2]), float(sys.argv[3]))
