@@ -1,11 +1,16 @@
 """Kills a random rank again and again, and checks that the resumed run ends as an undisturbed one does.
 
-./run python benchmarks/soak.py [--kills 50] [--ranks 2] [KEY=VALUE...]
+./run python benchmarks/soak.py [ppo] [sac] [--kills 100] [--ranks 2]
+
+Each agent's run is killed that many times, at each of the MOMENTS in turn. SAC uses hindsight replay. Every death must
+be reported once, under the right rank, and must leave no process behind.
 """
 
 import argparse
 import json
+import os
 import random
+import re
 import shlex
 import subprocess
 import sys
@@ -13,96 +18,198 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import psutil
 
 from oarlock.logs.tables import read_rows
+from oarlock.stores.checkpoints import SCRATCH, saved_in
 
-TRAIN = Path(__file__).parents[1] / "train.py"
-SETTINGS = [
-    *("agent=ddpg", "agent.noise_correlation=0.8", "agent.network.hidden=[32]", "agent.warmup_steps=320"),
-    *("agent.buffer_size=8000", "log.every=500", "checkpoint.every=320", "eval.episodes=0", "threads=1"),
-]
-STEPS_PER_KILL = 2500  # more than a launch gets through before its kill
+HERE = Path(__file__).parent
+TRAIN = HERE.parent / "train.py"
+MOMENTS = ("training", "last save", "evaluation", "start-up", "filming", "saving", "last evaluation")
+PERIOD = 480  # of checkpoints and videos. A run that ends at a multiple of it can be extended without a trace.
+COMMON = ["env=worlds:Beacon-v0", "env.identify=true", "env.count=5", "threads=1", "schedule_steps=1e6"]
+COMMON += [f"checkpoint.every={PERIOD}", f"video.every={PERIOD}", f"eval.every={PERIOD // 2}", "eval.episodes=4"]
+COMMON += [f"log.every={PERIOD // 3}", "agent.network.hidden=[16]", "resume=true"]
+AGENTS = {
+    "ppo": ["agent=ppo", "agent.rollout_steps=16", "agent.minibatch_size=40", "agent.epochs=2"],
+    "sac": ["agent=sac", "agent.rollout_steps=8", "agent.warmup_steps=80", "agent.buffer_size=2000"],
+}
+AGENTS["sac"] += ["agent.batch_size=32", "agent.updates_per_step=0.25"]
 
 
-def wait_for(condition: Callable[[], bool], job: subprocess.Popen) -> None:
+@dataclass
+class Soak:
+    """One agent's run, in a folder that is also the jobs' working directory."""
+
+    command: list[str]
+    folder: Path
+    ranks: int
+    chance: random.Random
+    counts: Counter[str] = field(default_factory=Counter)
+    _began: float = 0.0  # the present launch
+
+    @property
+    def run_dir(self) -> Path:
+        return self.folder / "killed"
+
+    @property
+    def next_end(self) -> int:
+        """The first multiple of the period after the newest checkpoint."""
+        saved = saved_in(self.run_dir / "checkpoints")
+        return (int(saved[0].name.split("_")[1]) // PERIOD + 1) * PERIOD if saved else PERIOD
+
+    def start(self, run_dir: Path, total_steps: int) -> subprocess.Popen:
+        return subprocess.Popen(
+            [*self.command, f"run_dir={run_dir}", f"total_steps={total_steps}"],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            cwd=self.folder,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join([str(HERE), *sys.path])},
+        )
+
+    def finish(self, run_dir: Path, total_steps: int) -> None:
+        job = self.start(run_dir, total_steps)
+        output = job.communicate()[0]
+        if job.returncode or not (run_dir / f"videos/step_{total_steps}.mp4").exists():
+            sys.exit(f"A launch that nothing disturbed did not finish:\n{output}")
+
+    def kill_once(self, moment: str) -> None:
+        total_steps = self.next_end + 1000 * PERIOD * (not moment.startswith("last"))
+        log = self.run_dir / "train.log"
+        logged, self._began = len(log.read_text()) if log.exists() else 0, time.time()
+        job, rank = self.start(self.run_dir, total_steps), self.chance.randrange(self.ranks)
+        _wait_for(lambda: self._watched_rank(rank) is not None, job, pause=0.02)
+        victim = self._watched_rank(rank)
+        assert victim
+        self._wait_for_moment(moment, job, total_steps)
+        victim.kill()
+
+        output = job.communicate(timeout=60)[0]
+        _, left = psutil.wait_procs(self._processes(), timeout=10)
+        left = [process for process in left if process.status() != psutil.STATUS_ZOMBIE]
+        reports = [output] if moment == "start-up" else [output, log.read_text()[logged:]]
+        named = [re.findall(r"Rank (\d+) on \S+ (?:died of signal 9|was killed)", text) for text in reports]
+        if (
+            job.returncode == 0
+            or left
+            or named != [[str(rank)]] * len(reports)
+            or re.search("Traceback|damaged", output)
+        ):
+            sys.exit(
+                f"Rank {rank} was killed in {moment}: status {job.returncode}, named {named}, left {left}\n{output}"
+            )
+        self.counts[moment] += 1
+        self.counts["tore a save"] += moment != "start-up" and self._is_saving()
+        if moment.startswith("last") and self.chance.random() < 0.5:
+            self.finish(self.run_dir, total_steps)
+
+    def _wait_for_moment(self, moment: str, job: subprocess.Popen, total_steps: int) -> None:
+        longest = 0.15  # that the kill comes after the moment's sign
+        if moment == "start-up":
+            longest = 3.0
+        elif moment == "training":
+            _wait_for(lambda: self._is_new("train"), job)
+            _wait_for(lambda: self._is_new("killed/checkpoints"), job)
+            longest = 1.5
+        elif moment in ("saving", "last save"):
+            if moment == "last save":
+                _wait_for(lambda: self._row_before(total_steps) and self._is_new("train"), job)
+            _wait_for(self._is_saving, job)
+            longest = 0.02
+        elif moment == "last evaluation":
+            _wait_for(lambda: self._is_new(f"killed/checkpoints/step_{total_steps}"), job)
+        else:
+            _wait_for(lambda: self._is_new({"evaluation": "eval", "filming": "video"}[moment]), job)
+        time.sleep(self.chance.uniform(0, longest))
+
+    def _row_before(self, total_steps: int) -> bool:
+        """Whether this launch has logged the last row before the end, which comes after all earlier saves."""
+        log = self.run_dir / "train.log"
+        since_launch = log.read_text().rpartition("Oarlock: ")[2] if self._is_new("killed/train.log") else ""
+        return re.search(rf"step +{total_steps - PERIOD // 3:,} \|", since_launch) is not None
+
+    def _is_new(self, name: str) -> bool:
+        return _changed_since(self.folder / name, self._began)
+
+    def _is_saving(self) -> bool:
+        return any(_changed_since(path, self._began) for path in self.run_dir.glob(f"checkpoints/{SCRATCH}*"))
+
+    def _processes(self) -> list[psutil.Process]:
+        """All that the launches have started, since all of them work in this folder."""
+        return [process for process in psutil.process_iter(["cwd"]) if process.info["cwd"] == str(self.folder)]
+
+    def _watched_rank(self, rank: int) -> psutil.Process | None:
+        """The rank's process, once it has its sentinel. That is a fraction of a second after its start."""
+        for process in self._processes():
+            try:
+                words = process.cmdline()
+                if "oarlock.ranks.sentinel" in words and words[words.index("oarlock.ranks.sentinel") + 1] == str(rank):
+                    return process.parent()
+            except psutil.Error:
+                continue
+        return None
+
+
+def _changed_since(path: Path, moment: float) -> bool:
+    try:
+        return path.stat().st_mtime > moment
+    except FileNotFoundError:
+        return False
+
+
+def _wait_for(condition: Callable[[], bool], job: subprocess.Popen, pause: float = 0.002) -> None:
     deadline = time.monotonic() + 300
     while not condition():
         if job.poll() is not None or time.monotonic() > deadline:
             job.terminate()
             sys.exit(f"A launch ended or stalled before its kill:\n{job.communicate()[0]}")
-        time.sleep(0.001)
+        time.sleep(pause)
 
 
-def kill_once(command: list[str], run_dir: Path, moment: str, ranks: int, chance: random.Random) -> bool:
-    """Whether the kill left a half-written checkpoint."""
-    job = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    )
-    scratch, began = run_dir / "checkpoints/.partial", time.time()
-
-    def family() -> list[psutil.Process]:
-        return psutil.Process(job.pid).children(recursive=True)
-
-    # Each rank has a sentinel as its child.
-    wait_for(lambda: time.sleep(0.1) or len(family()) >= 2 * ranks, job)  # type: ignore[func-returns-value]
-    if moment != "start-up":
-        wait_for(
-            lambda: any(index.stat().st_mtime > began for index in run_dir.glob("checkpoints/step_*/checkpoint.json")),
-            job,
-        )
-    processes = [p for p in family() if p.pid != job.pid]
-    victim = chance.choice([p for p in processes if p.cmdline()[1:2] == [str(TRAIN)]])
-    time.sleep(chance.uniform(0, 2 if moment == "start-up" else 0.2))
-    if moment == "saving":
-        wait_for(scratch.exists, job)
-        time.sleep(chance.uniform(0, 0.01))
-    victim.kill()
-
-    output = job.communicate(timeout=60)[0]
-    _, left = psutil.wait_procs(processes, timeout=10)
-    left = [process for process in left if process.status() != psutil.STATUS_ZOMBIE]
-    if job.returncode == 0 or left or "Traceback" in output or "damaged" in output:
-        sys.exit(f"After a kill while {moment}: exit status {job.returncode}, processes left: {left}\n{output}")
-    return scratch.exists()
-
-
-def outcome(run_dir: Path) -> tuple[bytes, list[dict[str, float]], str]:
+def outcome(run_dir: Path) -> dict[str, Any]:
+    timed = "time/", "system/", "SPS"
     rows = read_rows(run_dir / "progress.csv")
-    untimed = [
-        {name: value for name, value in row.items() if not name.startswith(("time/", "system/", "SPS"))} for row in rows
-    ]
-    status = json.loads((run_dir / "run.json").read_text())["status"]
-    return (run_dir / "models/final/weights.safetensors").read_bytes(), untimed, status
+    return {
+        "rows": [{name: value for name, value in row.items() if not name.startswith(timed)} for row in rows],
+        "weights": [(run_dir / f"models/{name}/weights.safetensors").read_bytes() for name in ("final", "best")],
+        "videos": sorted(path.name for path in (run_dir / "videos").iterdir()),
+        "status": json.loads((run_dir / "run.json").read_text())["status"],
+    }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("settings", nargs="*", metavar="KEY=VALUE")
-    parser.add_argument("--kills", type=int, default=50)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("agents", nargs="*", default=list(AGENTS), metavar="AGENT", help=", ".join(AGENTS))
+    parser.add_argument("--kills", type=int, default=100, help="for each agent")
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--mpirun", default="mpirun", help="the launcher, with its options")
     options = parser.parse_args()
-    chance, moments, torn = random.Random(0), Counter[str](), 0
-    command = [*shlex.split(options.mpirun), "-n", str(options.ranks), sys.executable, str(TRAIN), *SETTINGS]
-    command += [f"total_steps={STEPS_PER_KILL * (options.kills + 1)}", *options.settings, "resume=true"]
+    if unknown := set(options.agents) - AGENTS.keys():
+        parser.error(f"unknown agents {sorted(unknown)}: choose from {', '.join(AGENTS)}")
+    launcher = [*shlex.split(options.mpirun), "-n", str(options.ranks), sys.executable, str(TRAIN)]
 
-    with tempfile.TemporaryDirectory() as folder:
-        calm, killed = Path(folder, "calm"), Path(folder, "killed")
-        for kill in range(options.kills):
-            moment = ("saving", "training", "saving", "start-up", "training")[kill % 5]
-            torn += (
-                kill_once([*command, f"run_dir={killed}"], killed, moment, options.ranks, chance)
-                and moment != "start-up"
-            )
-            moments[moment] += 1
-        for run_dir in (killed, calm):
-            subprocess.run([*command, f"run_dir={run_dir}"], check=True, stdout=subprocess.DEVNULL)
-        if outcome(killed) != outcome(calm):
-            sys.exit("The killed run's weights or rows differ from the undisturbed run's.")
-    print(f"{options.kills} kills ({dict(moments)}), {torn} of which tore a save: weights and rows are identical.")
+    for agent in options.agents:
+        with tempfile.TemporaryDirectory() as folder:
+            soak = Soak([*launcher, *COMMON, *AGENTS[agent]], Path(folder).resolve(), options.ranks, random.Random(0))
+            for kill in range(options.kills):
+                soak.kill_once(MOMENTS[kill % len(MOMENTS)])
+            total_steps, calm = soak.next_end, soak.folder / "calm"
+            for run_dir in (soak.run_dir, calm):
+                soak.finish(run_dir, total_steps)
+            ours, theirs = outcome(soak.run_dir), outcome(calm)
+            if unlike := [name for name in ours if ours[name] != theirs[name]]:
+                sys.exit(f"The killed {agent} run's {' and '.join(unlike)} differ from the undisturbed run's.")
+        print(
+            f"{agent}: {options.kills} kills in {total_steps:,} steps ({dict(soak.counts)}). Each had one report, and "
+            "weights, rows and videos are identical.",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
-"""Environments for on_policy.py. Use them as env=worlds:<Name>-v0, with this folder on PYTHONPATH."""
+"""Environments for the benchmarks. Use them as env=worlds:<Name>-v0, with this folder on PYTHONPATH."""
 
+import time
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -82,6 +84,42 @@ class Quiz(gymnasium.Env):
         return self._asked[self._place], reward, self._place == 20, False, {}
 
 
+class Beacon(gymnasium.Env):
+    """A point seeks a goal on a line. For the soak, each reset touches a file that is named after the instance's role.
+
+    Evaluating and filming are slowed down, so that a kill can land in them.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
+
+    def __init__(self, slot: int, role: str, render_mode: str | None = None) -> None:
+        self.role, self.render_mode, line = role, render_mode, spaces.Box(-1, 1, (1,))
+        self.observation_space = spaces.Dict(observation=line, achieved_goal=line, desired_goal=line)
+        self.action_space = line
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        Path(self.role).touch()
+        self.at, self.goal = self.np_random.uniform(-1, 1, (2, 1)).astype(np.float32)
+        return self._observation(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        time.sleep({"eval": 0.003, "video": 0.01}.get(self.role, 0))
+        self.at = np.clip(self.at + 0.2 * action, -1, 1)
+        reward = float(self.compute_reward(self.at, self.goal, {}))
+        return self._observation(), reward, False, False, {"is_success": True} if reward == 0 else {}
+
+    def compute_reward(self, achieved: np.ndarray, desired: np.ndarray, info: Any) -> np.ndarray:
+        return -1.0 * (abs(achieved - desired)[..., 0] > 0.1)
+
+    def render(self) -> Any:
+        return np.full((8, 8, 3), 127 * (1 + self.at[0]), np.uint8)
+
+    def _observation(self) -> dict[str, np.ndarray]:
+        return {"observation": self.at, "achieved_goal": self.at, "desired_goal": self.goal}
+
+
+gymnasium.register("Beacon-v0", Beacon, max_episode_steps=23)
 gymnasium.register("Quiz-v0", f"{__name__}:Quiz")
 gymnasium.register("BlindCartPole-v0", blind_cartpole, max_episode_steps=500)
 gymnasium.register("Lock-v0", f"{__name__}:Lock")

@@ -31,3 +31,39 @@ class Counter:
         time = state["time"] + 1
         done = (time == params.ends_at) | (time >= params.max_steps_in_episode)
         return jnp.array([time, jax.random.normal(key)]), {"time": time}, 1 - action**2, done, {"success": time > 2}
+
+
+class Odd(Counter):
+    """From its third step on, its discrete observation is 4. It may also have a reward or a shape that is wrong."""
+
+    def __init__(self, wrong="value"):
+        self.wrong = wrong
+
+    def observation_space(self, params):
+        return spaces.Dict(at=spaces.Discrete(4), numbers=spaces.Box(-9, 9, (2,)))
+
+    def reset_env(self, key, params):
+        return {"at": jnp.array(0), "numbers": jnp.zeros(2)}, {"time": 0}
+
+    def step_env(self, key, state, action, params):
+        time = state["time"] + 1
+        observation = {"at": 4 * (time >= 3), "numbers": jnp.zeros(1 if self.wrong == "shape" else 2)}
+        return observation, {"time": time}, jnp.ones(2 if self.wrong == "reward" else 1), False, {}
+
+
+class Needle:
+    """One step, with 20 actions of which one earns 1."""
+
+    default_params = Params()
+
+    def observation_space(self, params):
+        return spaces.Box(-1, 1, (1,))
+
+    def action_space(self, params):
+        return spaces.Discrete(20)
+
+    def reset_env(self, key, params):
+        return jnp.zeros(1), {"time": 0}
+
+    def step_env(self, key, state, action, params):
+        return jnp.zeros(1), state, 1.0 * (action == 19), True, {}

@@ -16,14 +16,20 @@ import jax
 import numpy as np
 
 import oarlock
+from oarlock.agents.worker import Worker
 from oarlock.core.settings import build
+from oarlock.core.slots import Slots
+from oarlock.core.stopwatch import Stopwatch
 from oarlock.entry.cli import main
 from oarlock.entry.config import load_config
+from oarlock.envs.backends import open_environments
+from oarlock.envs.episodes import Plan
 from oarlock.envs.settings import EnvSettings
 from oarlock.envs.task import Task
 from oarlock.logs.tables import read_rows
 from oarlock.stores import models
 from oarlock.stores.checkpoints import saved_in
+from policies import RandomPolicy
 
 ROOT = Path(__file__).parents[1]
 OARLOCK = Path(sys.executable).with_name("oarlock")
@@ -42,6 +48,17 @@ TINY_PPO = (
 TINY_OFF_POLICY = (
     *("tuned=none", "agent.network.hidden=[16]", "agent.batch_size=20", "agent.buffer_size=400"),
     *("agent.rollout_steps=5", "agent.warmup_steps=60", "agent.updates_per_step=0.13"),
+)
+TINY_DIAMOND = (
+    *("agent=diamond", "tuned=diamond/oarlock/Catch-v0", "env=toys:Signal-v0", "agent.frame_size=[2,2]"),
+    *("agent.past_frames=1", "agent.horizon=2", "agent.autoregressive_steps=0", "agent.sampler.steps=1"),
+    *("agent.rollout_steps=5", "agent.batch_size=6", "agent.final_epochs=0", "agent.test_every=0"),
+    *(
+        f"agent.{part}={{channels:[4],first_updates:2,updates:1}}"
+        for part in ("denoiser", "upsampler", "reward", "actor")
+    ),
+    # The centring leaves some biases with no gradient but rounding, which the usual epsilon would blow up.
+    "agent.adam_epsilon=1e-4",
 )
 
 
@@ -124,6 +141,14 @@ def rows(run_dir, timings=False):
 
 def task(env, *settings):
     return Task(build(load_config([f"env={env}", *settings], 1)["env"], "env", EnvSettings))
+
+
+def collector(env, *settings, slots=None, info_fields=None):
+    """A rollout worker whose policy acts at random."""
+    made = task(env, *settings)
+    slots = slots or Slots(2, seats=made.seats)
+    envs = open_environments(Plan(made, 0), slots, info_fields or {}, 2, lambda: None)
+    return Worker(envs, RandomPolicy(made.actions.shape), slots, 0, Stopwatch())
 
 
 def assert_same_on_any_ranks(*experiments, on_2=1):

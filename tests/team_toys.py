@@ -16,8 +16,8 @@ class Shifts(ParallelEnv):
     possible_agents = ("steady", "early", "late")
     max_cycles = 6
 
-    def __init__(self, odd_one=False, masked=True, render_mode=None):
-        self.odd_one, self.masked = odd_one, masked
+    def __init__(self, odd_one=False, masked=True, short=None, render_mode=None):
+        self.odd_one, self.masked, self.short = odd_one, masked, short
 
     def observation_space(self, agent):
         return spaces.Box(0, 9, (4,))
@@ -46,7 +46,8 @@ class Shifts(ParallelEnv):
         shown = {agent: np.eye(3)[self.digits[agent]] * (agent in new) for agent in (*old, *new)}
         masks = {agent: {"action_mask": np.arange(3) != (self.digits[agent] + 1) % 3} for agent in shown}
         infos = {agent: {"clock": {"steps": self.steps}} | (masks[agent] if self.masked else {}) for agent in shown}
-        return {agent: np.float32([*digit, self.steps]) for agent, digit in shown.items()}, infos
+        seen = {agent: np.float32([*digit, self.steps]) for agent, digit in shown.items()}
+        return {agent: own[:1] if agent == self.short else own for agent, own in seen.items()}, infos
 
     def render(self):
         return np.full((16, 16, 3), 40 * self.steps, np.uint8)

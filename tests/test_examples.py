@@ -71,3 +71,12 @@ def test_a_hook_with_a_state_is_checkpointed():
     sys.path.append(str(Path.cwd()))
     jobs.train("run", *TINY_PPO, "total_steps=128", "hooks=[{_target_:counting.Turns}]")
     assert oarlock.train("run_dir=run", "resume=true", "total_steps=256").metrics["train/turns"] == 2
+
+
+def test_a_policy_that_is_no_dataclass_is_refused_before_training():
+    source = Path("a2c.py").read_text().replace("@dataclass(frozen=True)\nclass Policy:", "class Policy:")
+    source = source.replace("    actor: Actor\n", "    def __init__(self, actor): self.actor = actor\n")
+    Path("plain.py").write_text(source)
+    with pytest.raises(oarlock.OarlockError, match="Policy is no dataclass"):
+        cli("train", *A2C, "agent._target_=plain.A2C", "run_dir=run")
+    assert not Path("run").exists()

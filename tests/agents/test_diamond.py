@@ -19,6 +19,7 @@ from oarlock import OarlockError
 from oarlock.agents.context import Context
 from oarlock.agents.diamond.collection import Collection
 from oarlock.core.slots import Slots
+from oarlock.core.types import Rollout
 from oarlock.entry.config import load_config
 from oarlock.entry.plugins import build_algorithm
 from oarlock.envs.datasets import Dataset, Recording, write_dataset
@@ -176,3 +177,22 @@ def test_what_diamond_cannot_model_is_refused():
         train("run", "agent=diamond")
     with pytest.raises(OarlockError, match="agent=ppo cannot learn from env.dataset"):
         train("run", "env.dataset=somewhere")
+
+
+def test_rows_are_weighted_so_that_each_episode_counts_by_its_job_wide_chance():
+    words = [*jobs.TINY_DIAMOND, "agent.held_out_every=0"]
+    task, ended = jobs.task("toys:Signal-v0"), np.stack([np.ones(7, bool), np.zeros(7, bool)], axis=1)
+    collection = Collection(
+        build_algorithm(load_config(words, 1)["agent"]), Context(Solo(), Slots(2), task, 0, 2, 2**30)
+    )
+    obs, reward = task.observations.zeros(7, 2), np.zeros((7, 2))
+    collection.add(Rollout(obs, ended, task.actions.zeros(7, 2), {}, obs, reward, ended, ended, {}, ~ended, ()))
+    ((episodes, _, weights),) = collection.draw("test", Slots(2).deal(0, 1, 100))
+    # The second slot's one episode is among the job's two oldest, which share a tenth.
+    assert np.average([len(episode.reward) == 7 for episode in episodes], weights=weights) == pytest.approx(0.05)
+
+
+def test_a_curriculum_sees_the_episodes_of_a_turn_that_pauses():
+    pausing = ("agent.updates_between_saves=2", "agent.first_steps=[40,40]", "total_steps=80", "video.enabled=false")
+    last = rows(train("run", *jobs.TINY_DIAMOND, *pausing, "+curriculum.tasks={only:{}}"))[-1]
+    assert last["curriculum/only/episodes"] == last["episodes"] == 40

@@ -1,10 +1,20 @@
 import json
 
+import jax
+import numpy as np
 import pytest
 
 import jobs
 from jobs import TINY_PPO, cli, rows, train
 from oarlock import OarlockError
+from oarlock.agents.context import Context
+from oarlock.agents.search import Search
+from oarlock.core import seeds
+from oarlock.core.slots import Slots
+from oarlock.entry.config import load_config
+from oarlock.entry.plugins import build_algorithm
+from oarlock.maths.normalizers import no_moments, spread
+from oarlock.ranks.solo import Solo
 
 PUZZLE = (*TINY_PPO, "env=puzzle:Sliding", "env.backend=jax", "+env.kwargs={scramble:2,max_steps_in_episode:2}")
 PUZZLE += ("agent.gamma=0.9", "agent.normalize_observations=false", "video.enabled=false")
@@ -41,3 +51,26 @@ def test_search_in_evaluation_alone_solves_what_an_untrained_policy_cannot():
 def test_what_cannot_be_searched_is_refused_with_the_reason(settings, reason):
     with pytest.raises(OarlockError, match=f"cannot be searched.*{reason}"):
         train("run", *TINY_PPO, *settings)
+
+
+def needle_search(simulations, explores, reward_scale):
+    """64 searches, by a policy whose lowest prior is on the one action that earns anything."""
+    words = ["env.backend=jax", *TINY_PPO]
+    task = jobs.task("jax_toys:Needle", *words)
+    learner = build_algorithm(load_config(words, 1)["agent"]).learner(Context(Solo(), Slots(8), task, 0, 8, 2**30))
+    weights = jax.device_get(learner.weights()) | {"reward_scale": reward_scale}
+    weights["actor"]["params"]["head"]["bias"] = -0.01 * np.arange(20, dtype="f4")
+    keys, state = seeds.as_keys(seeds.key_data(0, "test", np.arange(64))), {"time": np.zeros(64, "i4")}
+    search = Search(learner.policy, task, simulations, 0.9)
+    return jax.jit(lambda: search(weights, state, task.observations.zeros(64), keys, explores))()
+
+
+@pytest.mark.parametrize("explores", [True, False])
+def test_in_training_the_actions_with_the_lowest_priors_are_tried_too(explores):
+    found = np.mean(needle_search(16, explores, no_moments(())).action == 19)
+    assert 0.6 < found < 0.95 if explores else found == 0  # 16 of the 20 are tried
+
+
+def test_before_the_first_reward_the_searchs_values_are_on_the_critics_scale():
+    scale = {"count": np.array(128.0), "mean": np.array(0.0), "variance": np.array(0.0)}
+    assert (needle_search(16, True, scale).value / spread(scale)).max() == pytest.approx(10, abs=0.5)

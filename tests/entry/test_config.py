@@ -1,11 +1,13 @@
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import yaml
 
 import jobs
 import oarlock
-from oarlock.core.settings import build
+from oarlock.core.settings import Count, build, describe
 from oarlock.entry.composing import CONF
 from oarlock.entry.config import load_config
 from oarlock.entry.settings import Settings
@@ -25,6 +27,12 @@ MISTAKES = {
     "env.count=0": "env.count=0 is not valid: it should be greater than or equal to 1",
     "env.count=1e9": "less than or equal to 65536",
     "total_steps=1.5": "total_steps=1.5 is not valid",
+    "total_steps=1e30": "total_steps=1e+30 is not valid: it is too large",
+    "env=MiniGrid-Empty-5x5-v0": "If a package registers it when imported, type env=PACKAGE:MiniGrid-Empty-5x5-v0.",
+    "agent=td3 env=CartPole-v1": "TD3 cannot drive the actions Discrete(2)",
+    "agent=droq env=toys:Guess-v0 +env.kwargs.actions=unbounded": "DroQ needs finite action bounds",
+    "agent=sac env=CartPole-v1 agent.quantiles=5": "only with agent.quantiles=1",
+    "agent=td3 +agent.tuned_like=sac env=Hopper-v5": "must name an agent that td3 builds on. It builds on ddpg.",
     "total_steps=1,000": "has several values",
     "agent.gamma=1.1": "agent.gamma=1.1 is not valid",
     "agent.schedule=linaer": "'linear'",
@@ -37,7 +45,7 @@ MISTAKES = {
     "agent=sac env=toys:Guess-v0 +env.kwargs.actions=unbounded": "SAC needs finite action bounds",
     "agent=ddpg env=toys:Guess-v0 +env.kwargs.actions=unbounded": "DDPG needs finite action bounds",
     "agent=sac agent.her.strategy=future": "which Pendulum-v1 lacks. Use agent.her=null",
-    "agent=sac agent.buffer_size=1e12": "The replay would take 19,557.8 GiB on one node",
+    "agent=sac agent.buffer_size=1e12": "The replay would take 19,898.6 GiB on one node",
     "agent=tqc agent.dropped_quantiles=25": "must be less than agent.quantiles=25",
     "agent.network.kind=simba agent.network.hidden=[8,16]": "must all have one width",
     "env.wrappers=[{_target_:gymnasium.wrappers.Nothing}]": "cannot be imported",
@@ -110,3 +118,51 @@ def test_every_tuned_file_is_valid_and_has_room_for_8_ranks(file):
     )
     assert settings.env.count >= 8
     assert build({key: value for key, value in settings.agent.items() if key != "name"}, "agent").gamma < 1
+
+
+def test_a_tuple_reaches_the_environment_as_a_tuple():
+    for typed in ("+env.kwargs.size=(3,(4,'(5)'),)", "+env.kwargs={size:{_tuple_:[3,{_tuple_:[4,'(5)']}]}}"):
+        assert jobs.task("oddities:Odd-v0", typed).make().unwrapped.size == (3, (4, "(5)"))
+    assert load_config(["agent.network.hidden=(8, 8)"], 1)["agent"]["network"]["hidden"] == [8, 8]
+
+
+def test_the_configs_of_a_sweep_can_be_shown():
+    configs = list(yaml.safe_load_all(jobs.cli("train", "-m", "seed=3,4", "--cfg")))
+    assert [config["seed"] for config in configs] == [3, 4] and not list(Path().iterdir())
+
+
+@dataclass(frozen=True)
+class Layer:
+    width: Count
+
+
+@dataclass(frozen=True)
+class Layered:
+    stack: tuple[Layer, ...]
+    named: dict[str, Layer] | None = None
+
+
+def test_settings_may_hold_tuples_and_dicts_of_dataclasses():
+    layered = build({"stack": [{"width": 1}, {"width": 2}], "named": {"a": {"width": 3}}}, "agent", Layered)
+    assert layered == Layered((Layer(1), Layer(2)), {"a": Layer(3)})
+    assert describe(layered)["stack"][1]["width"] == 2 and describe(layered)["named"]["a"]["width"] == 3
+    with pytest.raises(oarlock.OarlockError, match=re.escape("agent.stack[1].width=0 is not valid")):
+        build({"stack": [{"width": 1}, {"width": 0}]}, "agent", Layered)
+
+
+def own_agent(*lines):
+    Path("conf/agent").mkdir(parents=True, exist_ok=True)
+    Path("conf/agent/mine.yaml").write_text("\n".join(["defaults: [ppo, _self_]", *lines]))
+    return "config_dir=conf", "agent=mine", "env=CartPole-v1"
+
+
+def test_the_banner_names_a_parents_tuned_file_that_is_not_in_use():
+    run = jobs.train("run", *own_agent(), *jobs.TINY_PPO[1:], "total_steps=1")
+    assert "conf/tuned/ppo/CartPole-v1.yaml is not in use. The line 'tuned_like: ppo'" in jobs.log(run)
+
+
+def test_one_line_inherits_it_with_the_agents_own_keys_and_the_command_line_winning():
+    ours = load_config([*own_agent("tuned_like: ppo", "gamma: 0.99", "epochs: 3"), "agent.epochs=5"], 1)
+    theirs = load_config(["env=CartPole-v1"], 1)
+    assert theirs["agent"]["gamma"] == 0.98 and (ours["tuned"], ours["total_steps"]) == ("ppo/CartPole-v1", 98_304)
+    assert ours["agent"] == theirs["agent"] | {"name": "mine", "gamma": 0.99, "epochs": 5}

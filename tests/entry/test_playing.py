@@ -133,7 +133,7 @@ def test_a_malformed_suite_is_named(text):
 @pytest.mark.parametrize(
     ("file", "old", "new", "message"),
     [
-        ("policy.json", b'"format": 3', b'"format": 9', "format 9, newer"),
+        ("policy.json", b'"format": 4', b'"format": 9', "format 9, newer"),
         ("policy.json", b'"scores"', b'"sores"', "no valid scores"),
         ("policy.json", b"{", b"", "policy.json is damaged"),
         ("policy.json", b"   16\n", b"   17\n", "weights do not match"),

@@ -14,6 +14,7 @@ from oarlock import OarlockError
 from oarlock.agents.worker import Worker
 from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
+from oarlock.entry.config import load_config
 from oarlock.envs.backends import open_environments
 from oarlock.envs.episodes import Plan
 from oarlock.envs.process import worker_count
@@ -63,7 +64,10 @@ def test_workers_give_what_the_rank_itself_would_and_take_over_its_episodes(work
 
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("raise", r"(?s)slots \[0, 1\] failed.*toys.py.*the simulator broke"), ("segfault", "Segmentation fault")],
+    [
+        ("raise", r"(?s)slots \[0, 1\] failed.*toys.py.*the simulator broke"),
+        ("segfault", r"(?s)Rank 0 on .*Segmentation fault.*toys.py"),
+    ],
 )
 def test_a_crashed_worker_is_reported(worker, fault, message):
     settings = ("env.backend=process", "env.workers=1", f"+env.kwargs.fault={fault}")
@@ -144,3 +148,26 @@ def test_what_a_back_end_cannot_do_is_refused_by_name(settings, message):
     with pytest.raises(OarlockError, match=message):
         train("run", *settings)
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize("env", ["DiscountingChain-bsuite", "BernoulliBandit-misc", "GaussianBandit-misc"])
+def test_a_horizon_that_is_the_tasks_own_end_is_not_bootstrapped(worker, env):
+    rollout = worker(env, "env.backend=jax", "+env.kwargs.max_episode_steps=3", slots=Slots(1)).collect({}, 3)
+    assert rollout.terminated[:, 0].tolist() == [0, 0, 1] and not rollout.truncated.any()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["sync", "envpool"])
+@pytest.mark.parametrize("press_fire", [False, True])
+def test_both_back_ends_press_fire_only_when_asked(backend, press_fire):
+    """Breakout's ball waits for FIRE, so a player who does nothing loses a life only if it was pressed."""
+    env = jobs.task("ALE/Breakout-v5", f"env.backend={backend}", f"env.press_fire={press_fire}").make()
+    env.reset(seed=0)
+    lives = [env.step(np.int64(0))[4]["lives"] for _ in range(60)]
+    assert (lives[-1] < 5) == press_fire
+
+
+def test_an_older_envpool_run_goes_on_pressing_fire():
+    config = train("run", *TINY_PPO, "env=CartPole-v1", "env.backend=envpool", "total_steps=1") / "config.yaml"
+    config.write_text(config.read_text().replace("  press_fire: false\n", ""))
+    assert load_config(["run_dir=run", "resume=true"], 1)["env"]["press_fire"] is True

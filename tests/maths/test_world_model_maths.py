@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from oarlock.agents.diamond.experience import Shelf, Stored, cut, episode_chances
+from oarlock.agents.diamond.experience import Shelf, Stored, cut, episode_chances, job_wide_chances
 from oarlock.maths import diffusion
 from oarlock.maths.confusion import class_scores
 from oarlock.maths.returns import lambda_returns
@@ -74,3 +74,17 @@ def test_episodes_grow_across_turns_and_checkpoints_with_their_true_last_frames(
     turn(later, [21, 30], [22, 31], [1, 0])
     assert [episode.frames.tolist() for episode in later.training] == [[0, 1, 2], [10, 11], [30, 31]]
     assert [(episode.frames.tolist(), episode.terminated) for episode in later.held_out] == [([20, 21, 22], True)]
+
+
+def test_episodes_are_weighted_by_their_age_among_all_the_jobs():
+    """Of ten slots, one has played 91 episodes. Alone, each of the others would give its one episode all its draws."""
+    timelines = [[(start, 1) for start in range(91)], *[[(0, 91)]] * 9]
+    busy, *others = job_wide_chances(timelines)
+    assert busy[-25:] == approx([0.028] * 25) and np.ravel(others) == approx([0.004] * 9)
+
+
+def test_a_timeline_leaves_out_the_held_out_episodes_but_counts_their_steps():
+    shelf, frames = Shelf(0, held_out_every=2), np.zeros((9, 1))
+    ended = np.isin(np.arange(9), [1, 4, 5])
+    shelf.add(frames, frames, frames, np.zeros(9), ended, ended)
+    assert shelf.timeline() == [(0, 2), (5, 1)]

@@ -11,7 +11,7 @@ from oarlock.core.progress import Progress
 from oarlock.core.settings import build
 from oarlock.entry.config import load_config
 from oarlock.networks.optimization import Optimization, Optimizer, penalty
-from oarlock.networks.optimizer import Adam, accumulated_gradients, mean_gradients, scheduled
+from oarlock.networks.optimizer import Adam, accumulated_gradients, mean_gradients, pooled_moments, scheduled
 from oarlock.ranks.solo import Solo
 
 
@@ -91,3 +91,18 @@ def test_accumulated_pieces_give_the_whole_gradient():
     pieces = x.reshape(3, 2)
     split = accumulated_gradients(Solo(), lambda p, x: ((p["w"] * x) ** 2, {"x": x}), params, pieces, pieces != 4)
     assert whole[0]["w"].item() == split[0]["w"].item() == approx(4 * 39 / 5) and whole[1] == split[1]
+
+
+def test_advantages_far_from_0_are_standardized_to_a_deviation_of_1():
+    advantage = (100 + 0.01 * np.random.default_rng(0).standard_normal(256)).astype(np.float32)
+    _, mean, variance = pooled_moments(Solo(), advantage, np.ones(256, bool))
+    assert np.std((advantage - mean) / (np.sqrt(variance) + 1e-8)) == pytest.approx(1, abs=1e-3)
+
+
+def test_rows_can_count_by_their_weights():
+    def loss(params):
+        losses = params["w"] * np.float32([1, 10, 100])
+        return losses, {"loss": losses}
+
+    gradients, statistics = mean_gradients(Solo(), loss, {"w": np.float32(1)}, np.float32([0.3, 0.1, 0]))
+    assert gradients["w"][0] == statistics["loss"] == pytest.approx(3.25)

@@ -1,4 +1,7 @@
 import os
+import re
+import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -48,7 +51,7 @@ def test_ranks_sleep_while_rank_0_is_busy():
     )
 
 
-@pytest.mark.parametrize(("fault", "rank"), [("raise", "null"), ("exit", 1), ("vanish", 1), ("kill", 0)])
+@pytest.mark.parametrize(("fault", "rank"), [("raise", "null"), ("exit", 1)])
 def test_any_failure_ends_the_whole_job(fault, rank):
     settings = ("env=toys:Faulty-v0", f"+env.kwargs={{fault:{fault},rank:{rank}}}", "run_dir=run")
     result = launch(*TINY_PPO, *QUIET, *settings, ranks=3 if rank == "null" else 2, fails=True)
@@ -59,11 +62,75 @@ def test_any_failure_ends_the_whole_job(fault, rank):
         if p.info["cwd"] == str(Path.cwd()) and "run_dir=run" in p.info["cmdline"]
     ]
     assert jobs.marked_as_failed("run")
-    if fault in ("raise", "exit"):
-        assert result.stderr.count("Traceback") == 1
-        assert f"Rank {rank} on " in result.stderr or rank == "null"
-    if fault == "raise":
-        assert "RuntimeError: the simulator broke" in Path("run/train.log").read_text()
+    for text in (result.stderr, jobs.log("run")):
+        assert text.count("Traceback") == text.count(" failed.") == 1
+        assert f"Rank {rank} on " in text if fault == "exit" else "RuntimeError: the simulator broke" in text
+
+
+@pytest.mark.parametrize(
+    ("fault", "rank", "cause"),
+    [("segfault", 1, "died of signal 11|crashed"), ("vanish", 1, "exited with status 0|left"), ("kill", 0, "9|killed")],
+)
+def test_a_death_has_one_report_on_screen_and_in_the_log(fault, rank, cause):
+    settings = ("env=toys:Faulty-v0", f"+env.kwargs={{fault:{fault},rank:{rank}}}", "run_dir=run")
+    result = launch(*TINY_PPO, *QUIET, *settings, ranks=2, fails=True)
+    assert jobs.marked_as_failed("run") and time.time() - float(Path("fault_time").read_text()) < 30
+    for text in (result.stderr, jobs.log("run")):
+        (report,) = re.findall(r"Rank \d on .*", text)
+        assert report.startswith(f"Rank {rank} on {socket.gethostname()}") and re.search(cause, report)
+        assert bool(re.search(r'toys.py", line \d+ in step', text)) == (fault == "segfault")
+
+
+def test_a_death_before_there_is_a_folder_has_a_report_too():
+    Path("crashing.py").write_text("import ctypes, os\nfrom oarlock.core.launcher import launched\n")
+    with Path("crashing.py").open("a") as file:
+        file.write("if launched()[1]: ctypes.string_at(0)\n")
+    result = launch("train", "env=crashing:Pendulum-v1", script=jobs.OARLOCK, ranks=2, fails=True)
+    assert re.findall(r"Rank \d on", result.stderr) == ["Rank 1 on"] and "crashing.py" in result.stderr
+
+
+def test_a_rank_stays_awake_once_all_have_arrived():
+    """Without cross-memory attach, MPICH moves a long message piece by piece, and only inside its own calls."""
+    Path("late.py").write_text(
+        "import time, numpy as np\n"
+        "from oarlock.ranks.launch import join\n"
+        "world, naps, sleep = join(), [], time.sleep\n"
+        "sleep(0.3 * world.rank)\n"
+        "time.sleep = lambda seconds: (naps.append(time.time()), sleep(seconds))\n"
+        "arrived = time.time()\n"
+        "assert world.host_sum(np.ones(1_700_000))[-1] == 2\n"
+        "during = list(naps)\n"
+        "print(sum(nap > max(last) for last in [world.gather(arrived)] for nap in during))\n"
+    )
+    naps = launch(script="late.py", ranks=2, env={"MPIR_CVAR_CH4_CMA_ENABLE": "0"}).stdout.split()
+    assert sum(map(int, naps)) < 20  # it would be hundreds
+
+
+def test_ranks_with_unequal_shares_of_cores_get_equal_threads():
+    on_ranks(
+        2,
+        """
+        import os, socket
+        from oarlock.ranks.placement import locate_ranks
+
+        socket.gethostname = lambda: f"node{world.rank}"
+        os.sched_getaffinity = lambda pid: set(range(4 + 4 * world.rank))
+        placement = locate_ranks(world)
+        assert (placement.cores, placement.threads) == (4 + 4 * world.rank, 4)
+        """,
+    )
+
+
+def test_a_launcher_that_speaks_through_a_port_starts_one_job(monkeypatch):
+    monkeypatch.setattr(jobs, "MPIRUN", [*jobs.MPICH, "-pmi-port"])
+    assert on_ranks(2, "print(world.size)").stdout.split() == ["2", "2"]
+
+
+@pytest.mark.skipif(not shutil.which(jobs.OPEN_MPI[0]), reason="needs openmpi-bin")
+def test_such_a_launcher_from_another_mpi_is_refused(monkeypatch):
+    monkeypatch.setattr(jobs, "MPIRUN", [*jobs.MPICH, "-pmi-port"])
+    result = launch(ranks=2, env={"MPI4PY_MPIABI": "openmpi"}, fails=True)
+    assert result.stderr.count("different MPIs") == 1 and not Path("runs").exists()
 
 
 def test_a_launcher_from_another_mpi_is_refused():

@@ -13,6 +13,7 @@ import jobs
 @pytest.mark.skipif(not shutil.which(jobs.OPEN_MPI[0]), reason="needs openmpi-bin")
 def test_the_core_holds_under_open_mpi(tmp_path):
     chosen = "chosen_ones or collectives_on_3 or (any_failure and exit) or (stuck and gil) or saved_on_2_ranks"
+    chosen += " or ranks_that_disagree or keep_their_order or (a_death and segfault)"
     command = [sys.executable, "-m", "pytest", "-n0", "-q", f"--basetemp={tmp_path}/inner", "-k", chosen]
     command += ["tests/ranks", "tests/training/test_resume.py"]
     result = subprocess.run(

@@ -75,13 +75,13 @@ def test_a_run_saved_on_2_ranks_goes_on_under_3_and_under_1_with_its_whole_repla
 
 
 def test_a_short_soak():
-    soak = [sys.executable, jobs.ROOT / "benchmarks/soak.py", "--kills=3", f"--mpirun={' '.join(jobs.MPIRUN)}"]
+    soak = [sys.executable, jobs.ROOT / "benchmarks/soak.py", "sac", "--kills=3", f"--mpirun={' '.join(jobs.MPIRUN)}"]
     assert "identical" in subprocess.run(soak, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def test_a_larger_total_extends_a_run_without_a_jump_in_its_schedule():
+def test_a_larger_total_extends_a_run_without_a_jump_in_a_schedule_that_was_typed():
     whole = train("whole", *SAVED, "total_steps=640", "schedule_steps=384")
-    resume(train("run", *SAVED), "total_steps=640")
+    resume(train("run", *SAVED, "schedule_steps=384"), "total_steps=640")
     assert_same("run", whole)
     assert "The learning rate is 0 from schedule_steps=384" in jobs.log("run")
     assert sorted(path.name for path in Path("run/checkpoints").iterdir()) == ["step_512", "step_640"]
@@ -215,3 +215,21 @@ def test_init_from_takes_all_weights_or_some():
     with pytest.raises(OarlockError, match=r"does not fit: actor/\S+ is \(16, 1\) there and \(8, 1\) here"):
         train("misfit", *frozen, "agent.network.hidden=[8]")
     assert yaml.safe_load(Path("part/config.yaml").read_text())["init_parts"] == ["actor"]
+
+
+def test_a_loaded_policy_collects_the_warm_up_also_after_a_resume():
+    """The parent has no noise and has not learned, so its actions are near 0, where random ones are spread out."""
+    quiet = ("agent=ddpg", *TINY_OFF_POLICY, "agent.noise_std=0", "agent.warmup_steps=999", "total_steps=40")
+    resume(train("child", *quiet, f"init_from={train('parent', *quiet)}"), "total_steps=80")
+    loaded = (Checkpoints(Path(run, "checkpoints"), Solo(), Slots(8)).load_newest() for run in ("parent", "child"))
+    random, own = (np.ravel([slot["agent"]["replay"]["steps"]["action"] for slot in x.state.slots]) for x in loaded)
+    assert len(own) == 80 and abs(own).max() < 0.3 < random.std()
+
+
+def test_the_banner_lists_what_differs_from_the_parent():
+    noise = "env.wrappers=[{_target_:oarlock.envs.wrappers.ObservationNoise,std:0.1}]"
+    train("parent", *TINY_PPO, "total_steps=1", "agent.gamma=0.5", noise)
+    (line,) = re.findall("  parent .*", jobs.log(train("child", *TINY_PPO, "total_steps=1", "init_from=parent")))
+    assert re.fullmatch(
+        r"  parent   parent, changing agent.gamma from 0.5 to 0.99, env.wrappers from \[.*\] to \[\]", line
+    )

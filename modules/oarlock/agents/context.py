@@ -15,7 +15,8 @@ from oarlock.core.slots import Slots
 from oarlock.core.types import Array, Tree
 from oarlock.envs.task import Task
 
-_COPIES_OF_WEIGHTS = 10  # weights and Adam's two moments, before and after an update, and the update's own arrays
+# The weights and Adam's two moments, before and after an update, and gradients and targets: 7 in PPO and 10 in SAC.
+_COPIES_OF_WEIGHTS = 8.5
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Proximal policy optimization (Schulman et al. 2017). Its loss and updates are in on_policy/updates.py."""
 
 import functools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,8 @@ from oarlock.maths.priorities import annealed_correction
 from oarlock.networks.compiling import compiled
 from oarlock.networks.heads import Actor, Value
 from oarlock.networks.memory import Memory, Past
+
+_NOTABLE_BYTES = 2**27
 
 
 @dataclass(frozen=True)
@@ -64,9 +67,10 @@ class PPOLearner:
         self.info_fields: Mapping[str, tuple[int, ...]] = {}
 
         example, slots = context.task.observations.zeros(1), context.slots
-        row_bytes = 4 * sum(x.nbytes for x in example.values()) + 32 * settings.epochs
-        row_bytes += 0 if settings.memory == "none" else 32 * settings.memory_size
-        turn_bytes = row_bytes * settings.rollout_steps * slots.seats
+        # A step has two observations, in the rollout and again in the update's inputs.
+        self._row_bytes = (2 if settings.rollouts_on_host else 4) * sum(x.nbytes for x in example.values())
+        self._row_bytes += 32 * settings.epochs
+        turn_bytes = self._row_bytes * settings.rollout_steps * slots.seats
         context.require_memory(turn_bytes, "A turn's data", "agent.rollout_steps or env.count")
         self.advisers: dict[str, Adviser] = {
             f"teacher{n}": Teacher(
@@ -83,6 +87,7 @@ class PPOLearner:
         self._moments = normalizers.observation_moments(example) if settings.normalize_observations else {}
         self._scaler = normalizers.ReturnScaler(context.comm, len(slots.columns), settings.gamma)
         self._compiled_update = compiled(functools.partial(updates.update, self._optimizers))
+        self._require_memory_for_update()
 
     def policy_params(self, progress: Progress) -> Tree:
         return {name: part for name, part in self._params.items() if name != "critic"} | {"normalizer": self._moments}
@@ -111,6 +116,28 @@ class PPOLearner:
         self._moments = normalizers.observe(self.context.comm, self._moments, rollout)
         per_step = {name: values[epoch_ran].ravel() for name, values in statistics.items()}
         return per_step | {"explained_variance": explained_variance} | self._optimizers.logged(rates)
+
+    def _require_memory_for_update(self) -> None:
+        """Ask the compiler how much the update needs for itself, if that may be enough to be worth a compilation."""
+        settings, task, slots = self.settings, self.context.task, self.context.slots
+        weights = jax.tree.leaves(self._params)
+        shape, widest = (settings.rollout_steps, len(slots.columns)), max(x.shape[-1] for x in weights if x.ndim)
+        if math.prod(shape) * (self._row_bytes + 16 * widest) < _NOTABLE_BYTES or jax.default_backend() != "cpu":
+            return
+
+        def steps(x: Array) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((*shape, *x.shape), x.dtype)
+
+        obs, flag = task.observations.zeros(), np.bool_(False)
+        step = Rollout(obs, flag, task.actions.zeros(), {}, obs, np.float32(0), flag, flag, {}, flag, None)
+        rollout = jax.tree.map(steps, step)._replace(carry=self.policy.initial_carry(shape[1]))
+        draws, rates = self._updates.batches.draw(0, settings.epochs), self._optimizers.rates(Progress(1, 1))
+        inputs = self._moments, self._updates.feed.send(rollout), {}, draws, 0.0, rates
+        program = self._compiled_update.lower((self._params, self._optimizer_state), *inputs).compile()
+        # What the gradients take has been counted with the networks.
+        needed = max(0, program.memory_analysis().temp_size_in_bytes - 2 * sum(x.nbytes for x in weights))
+        keys = "agent.rollout_steps, env.count, agent.minibatch_size or the networks' sizes"
+        self.context.require_memory(needed / len(slots), "A turn's update", keys)
 
     def _advice(self, rollout: Rollout, progress: Progress) -> dict[str, Advice]:
         """With values on the critic's scale."""

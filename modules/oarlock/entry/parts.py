@@ -64,7 +64,7 @@ class Parts:
         self.task = task = self._open_task(algorithm)
         plan = Plan(task, settings.seed, open_lessons(settings.curriculum, task, world.pulse))
         slots = Slots(settings.env.count, world.rank, world.size, task.seats)
-        context = self._context(slots)
+        self.context = context = self._context(slots)
         context.require_memory(instance_bytes(task, slots, world.pulse), "The environments", "env.count")
         self.agent: Agent = algorithm.learner(context)
         lineage = restarts.lineage(saved_in(self.dir / "checkpoints") if resuming else [], task.observations)

@@ -94,6 +94,9 @@ def _open_outputs(parts: Parts, folder: RunFolder, progress: Progress, stack: Ex
     reported = progress.timesteps - parts.checkpointing.owes_reports  # the last step whose outputs stand
     facts = {"from_step": progress.timesteps, "schedule_steps_typed": parts.schedule_typed}
     outputs.begin_folder(folder, parts.job, parts.config, facts, reported)
+    log.debug(
+        f"Beyond the program itself, the run needs about {parts.context.claimed_bytes / 2**20:,.0f} MiB on this node."
+    )
     differences = parts.parent.differences if parts.parent else None
     log.info(
         "\n".join(outputs.banner(settings, parts.job, parts.agent, parts.task.seats, not parts.record, differences))

@@ -124,7 +124,8 @@ class _Child:
 
     def close(self) -> None:
         self._connection.close()  # at which the worker closes its environments, and ends
-        with self._process, self._crash_report:
+        self._crash_report.close()
+        with self._process:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 self._process.wait(2)
             self._process.kill()

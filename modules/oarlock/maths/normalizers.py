@@ -10,6 +10,7 @@ from oarlock.core.types import MASK, Array, Observation, Rollout, Tree
 
 Moments = dict[str, np.ndarray]  # count, mean and variance, in float64
 
+_NUMBERS_AT_ONCE = 2**20
 REWARD_CLIP = 10  # of scaled rewards
 MIN_STD = 0.01  # so that a feature that has been constant so far does not blow up
 
@@ -22,9 +23,7 @@ def merge(comm: Communicator, moments: Mapping[str, Moments], data: Mapping[str,
     """Add every rank's new rows `data[name]` to `moments[name]`, in one collective."""
     if not moments:
         return {}
-    # Sums around the old mean keep their precision when the mean is far from 0.
-    centred = {name: data[name] - old["mean"] for name, old in moments.items()}
-    local = [np.stack([np.full(x.shape[1:], len(x)), x.sum(0), np.square(x).sum(0)]) for x in centred.values()]
+    local = [_sums_around(old["mean"], data[name]) for name, old in moments.items()]
     pooled = comm.host_sum(np.concatenate([sums.reshape(3, -1) for sums in local], axis=1))
     ends = np.cumsum([old["mean"].size for old in moments.values()])
 
@@ -39,6 +38,20 @@ def merge(comm: Communicator, moments: Mapping[str, Moments], data: Mapping[str,
         variance = np.maximum(0.0, (old["count"] * old["variance"] + squares) / count - np.square(shift))
         merged[name] = {"count": count, "mean": old["mean"] + shift, "variance": variance}
     return merged
+
+
+def _sums_around(mean: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """The rows' count, and the sums of their distances from the old mean and of those squared.
+
+    Distances keep their precision when the mean is far from 0. They are float64, so only some are made at a time.
+    """
+    sums, at_once = np.zeros((3, *mean.shape)), 1 + _NUMBERS_AT_ONCE // mean.size
+    sums[0] = len(rows)
+    for start in range(0, len(rows), at_once):
+        distances = rows[start : start + at_once] - mean
+        sums[1] += distances.sum(0)
+        sums[2] += np.square(distances).sum(0)
+    return sums
 
 
 def _group(part: str) -> str:

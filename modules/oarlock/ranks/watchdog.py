@@ -74,6 +74,7 @@ class Watchdog:
         """On rank 0, once it holds the folder's lock. Its death then marks the run as failed."""
         (run_dir / MARKER).unlink(missing_ok=True)
         self._heartbeat = run_dir / HEARTBEAT
+        self._heartbeat.touch()
         self._tell(owned=str(run_dir))
 
     def watch_folder(self, run_dir: Path) -> None:

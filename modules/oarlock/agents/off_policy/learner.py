@@ -24,6 +24,7 @@ from oarlock.replay.sampling import Sampler
 
 log = logging.getLogger(__name__)
 
+_BYTES_PER_UNIT = 12
 _STEPS_TO_JUDGE_EPISODES = 16  # of each slot, after which very short episodes have shown themselves
 
 
@@ -73,6 +74,10 @@ class OffPolicyLearner:
 
         updates = Updates(settings, context.comm, method, vision)
         self._networks = updates.start(context.fresh_weights(initialize))
+        # A row has an activation for each bias, in several passes and their gradients.
+        units = sum(x.size for path, x in jax.tree.leaves_with_path(self._networks.params) if "bias" in str(path[-1]))
+        activations = _BYTES_PER_UNIT * units * settings.batch_size / context.slots.count
+        context.require_memory(activations, "An update", "agent.batch_size or the networks' sizes")
         self._compiled_updates = jax.jit(updates.__call__)
 
     @property
@@ -94,6 +99,7 @@ class OffPolicyLearner:
         self._rings.add(rollout)
         if before < _STEPS_TO_JUDGE_EPISODES <= len(self._rings):
             self._require_replay_memory(self._rings.capacity, self._rings.ending_share)
+            log.debug(f"With episodes of this length, the run needs about {context.claimed_bytes / 2**20:,.0f} MiB.")
         self._moments = normalizers.observe(context.comm, self._moments, rollout, settings.raw_observation_clip)
         updates = self._updates_due(progress.timesteps + self._turn) - self._updates_due(progress.timesteps)
         # After warm-up, the replay is this empty only if a checkpoint left it out.
