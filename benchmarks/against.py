@@ -1,6 +1,6 @@
 """PPO's speed cases in the working tree, against those of an earlier commit.
 
-./run python benchmarks/against.py COMMIT [--repeats 3]
+./run python benchmarks/against.py COMMIT [CASE...] [--repeats 3]
 
 Both sides share one core at the same time, so that a machine whose speed drifts slows both alike.
 """
@@ -37,12 +37,13 @@ def ratio(case: Case, earlier: Path, scratch: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("commit")
+    parser.add_argument("cases", nargs="*", default=[name for name, case in CASES.items() if case.agent == "ppo"])
     parser.add_argument("--repeats", type=int, default=3)
     options, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as folder:
         tree = subprocess.run(["git", "archive", options.commit], check=True, stdout=subprocess.PIPE, cwd=HERE.parent)
         subprocess.run(["tar", "-x", "-C", folder], input=tree.stdout, check=True)
-        for name in (name for name, case in CASES.items() if case.agent == "ppo"):
+        for name in options.cases:
             ratios = [ratio(CASES[name], Path(folder), Path(folder, f"{name}-{n}")) for n in range(options.repeats)]
             rows.append([name, spread(ratios, 3)])
     report("against", ["case", f"speed over that of {options.commit}"], rows)

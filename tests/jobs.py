@@ -151,20 +151,20 @@ def collector(env, *settings, slots=None, info_fields=None):
     return Worker(envs, RandomPolicy(made.actions.shape), slots, 0, Stopwatch())
 
 
-def assert_same_on_any_ranks(*experiments, on_2=1):
+def assert_same_on_any_ranks(*experiments, on_2=1, on_3=slice(None)):
     """Each experiment is a list of settings. They share their launches, which cost more than their training.
 
-    All run on 1 rank and on 3, whose shares are unequal. The first `on_2` also run on 2.
+    All run on 1 rank, the first `on_2` also on 2, and those `on_3` on 3, whose shares are unequal.
     """
-    runs = [[*QUIET, *settings] for settings in experiments]
-    for ranks, chosen in {2: runs[:on_2], 3: runs}.items():
-        loop = f"for n, run in enumerate({chosen}): oarlock.train(*run, f'run_dir=on_{ranks}/{{n}}')"
+    runs = [(n, [*QUIET, *settings]) for n, settings in enumerate(experiments)]
+    for ranks, chosen in {2: runs[:on_2], 3: runs[on_3]}.items():
+        loop = f"for n, run in {chosen}: oarlock.train(*run, f'run_dir=on_{ranks}/{{n}}')"
         if chosen:
             on_ranks(ranks, f"import oarlock\n{loop}")
     for n, settings in enumerate(experiments):
         one = train(f"on_1/{n}", *settings)
         assert rows(one)[-1]["grad_steps"] >= 8
-        for other in [f"on_2/{n}"] * (n < on_2) + [f"on_3/{n}"]:
+        for other in [f"on_2/{n}"] * (n < on_2) + [f"on_3/{n}"] * (runs[n] in runs[on_3]):
             np.testing.assert_allclose(weights(other), weights(one), rtol=0, atol=1e-4, err_msg=str(settings))
             for ours, theirs in zip(rows(one), rows(other), strict=True):
                 assert ours.keys() == theirs.keys()

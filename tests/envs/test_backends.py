@@ -161,7 +161,8 @@ def test_a_horizon_that_is_the_tasks_own_end_is_not_bootstrapped(worker, env):
 @pytest.mark.parametrize("press_fire", [False, True])
 def test_both_back_ends_press_fire_only_when_asked(backend, press_fire):
     """Breakout's ball waits for FIRE, so a player who does nothing loses a life only if it was pressed."""
-    env = jobs.task("ALE/Breakout-v5", f"env.backend={backend}", f"env.press_fire={press_fire}").make()
+    settings = f"env.backend={backend}", f"env.press_fire={press_fire}", "+env.kwargs.repeat_action_probability=0.0"
+    env = jobs.task("ALE/Breakout-v5", *settings).make()
     env.reset(seed=0)
     lives = [env.step(np.int64(0))[4]["lives"] for _ in range(60)]
     assert (lives[-1] < 5) == press_fire

@@ -123,7 +123,7 @@ def test_ranks_with_unequal_shares_of_cores_get_equal_threads():
 
 def test_a_launcher_that_speaks_through_a_port_starts_one_job(monkeypatch):
     monkeypatch.setattr(jobs, "MPIRUN", [*jobs.MPICH, "-pmi-port"])
-    assert on_ranks(2, "print(world.size)").stdout.split() == ["2", "2"]
+    on_ranks(2, "assert world.gather(world.rank) == [0, 1]")
 
 
 @pytest.mark.skipif(not shutil.which(jobs.OPEN_MPI[0]), reason="needs openmpi-bin")

@@ -1,5 +1,6 @@
 """All ranks make the same collectives in the same order, however unequal their shares, or the job says that not."""
 
+import os
 import random
 import shutil
 import sys
@@ -28,7 +29,7 @@ OPTIONS = {
     "ppo, images on the host": (*TINY_PPO, "env=toys:Spot-v0", "agent.rollouts_on_host=true"),
     "ppo, many agents": (*TINY_PPO, "env=pettingzoo:team_toys", "agent.normalize_advantages=false"),
     "ppo, memory, V-trace and priorities": (*RECURRENT, "agent.vtrace=true", "agent.priority_exponent=0.5"),
-    "ppo, a teacher": (*TINY_PPO, f"agent.teachers=[{jobs.ROOT}/tests/releases/2eebe0d/runs/ppo]"),
+    "ppo, a teacher": (*TINY_PPO, f"agent.teachers=[{jobs.ROOT}/tests/releases/2eebe0d/runs/ppo/models/final]"),
     "ppo_search": ("agent=ppo_search", *TINY_PPO, "env=jax_toys:Needle", "env.backend=jax", "agent.simulations=2"),
     "sac, discrete, images": ("agent=sac", *LEARNING, "env=toys:Spot-v0"),
     "sac, hindsight": ("agent=sac", *LEARNING, "env=toys:Line-v0", "agent.n_step=2"),
@@ -168,7 +169,12 @@ REAL_JOBS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", REAL_JOBS)
 def test_5_and_7_environments_on_2_and_3_ranks_match_one_rank(agent):
-    jobs.assert_same_on_any_ranks(*([*REAL_JOBS[agent], f"env.count={count}"] for count in (5, 7)), on_2=2)
+    """Each agent gets two of the four splits, or DIAMOND one. OARLOCK_TEST_SPLITS=all gives every agent all of them."""
+    five, seven = ([*REAL_JOBS[agent], f"env.count={count}"] for count in (5, 7))
+    if os.environ.get("OARLOCK_TEST_SPLITS") == "all":
+        jobs.assert_same_on_any_ranks(five, seven, on_2=2)
+    else:
+        jobs.assert_same_on_any_ranks(*[five, seven][: 1 + (agent != "diamond")], on_2=1, on_3=slice(1, None))
 
 
 @pytest.mark.slow

@@ -64,7 +64,8 @@ def parse(word: str) -> Override:
 def _without_parentheses(key: str, value: str) -> str:
     """Hydra has no tuples. For users' own code they are marked, and for Oarlock's settings a list serves."""
     form = f"{{{{{TUPLE}:[{{}}]}}}}" if key.lstrip("+").startswith(_FOR_USERS_CODE) else "[{}]"
-    innermost = r"""(?:"[^"]*"|'[^']*')|(?<!\w)\(([^()]*)\)"""
+    quoted = "\"[^\"]*\"|'[^']*'"
+    innermost = rf"""{quoted}|(?<!\w)\(((?:{quoted}|[^()"'])*)\)"""
     while True:
         before = value
         value = re.sub(innermost, lambda m: m[0] if m[1] is None else form.format(m[1].rstrip(", ")), value)
