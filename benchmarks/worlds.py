@@ -119,7 +119,7 @@ class Beacon(gymnasium.Env):
         return {"observation": self.at, "achieved_goal": self.at, "desired_goal": self.goal}
 
 
-gymnasium.register("Beacon-v0", Beacon, max_episode_steps=23)
+gymnasium.register("Beacon-v0", f"{__name__}:Beacon", max_episode_steps=23)
 gymnasium.register("Quiz-v0", f"{__name__}:Quiz")
 gymnasium.register("BlindCartPole-v0", blind_cartpole, max_episode_steps=500)
 gymnasium.register("Lock-v0", f"{__name__}:Lock")

@@ -122,3 +122,12 @@ def test_a_module_directly_in_the_working_directory_is_the_users_own(monkeypatch
     monkeypatch.chdir("sent")
     cli("eval", ".", "--episodes", 1)
     assert Path("ran").exists() and jobs.status(".") == "finished"
+
+
+def test_another_programs_run_json_does_not_make_the_project_a_strangers():
+    Path("run.json").write_text('{"x": 1}')
+    Path("study").mkdir()
+    shutil.move("sent/extra.py", "study")
+    name_in_the_model("study.extra")
+    oarlock.load_policy("sent")
+    assert Path("ran").exists()

@@ -1,6 +1,7 @@
 """What environments and wrappers keep between episodes reaches checkpoints, evaluation and models."""
 
 import json
+import shutil
 from pathlib import Path
 
 import gymnasium
@@ -99,3 +100,13 @@ def test_a_run_that_starts_from_a_model_starts_from_its_statistics(normalized):
 def test_the_normalizers_do_not_depend_on_the_ranks(normalized):
     on_3 = train("on_3", *SAVED, *SCORED, "env.backend=process", "env.workers=1", ranks=3)
     assert rows(on_3)[-1]["reward"] == pytest.approx(rows(normalized)[-1]["reward"], rel=1e-3)
+
+
+def test_a_resume_that_only_finishes_a_run_keeps_the_statistics_in_its_models(normalized):
+    run = shutil.copytree(normalized, Path("run"))
+    index = run / "checkpoints/step_384/checkpoint.json"
+    index.write_text(
+        json.dumps({k: v for k, v in json.loads(index.read_text()).items() if k != "journal"} | {"reported": False})
+    )
+    oarlock.train("run_dir=run", "resume=true", "eval.episodes=0")
+    np.testing.assert_equal(*(models.read_card(each / "models/final")["normalizers"] for each in (run, normalized)))

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ import jobs
 from jobs import QUIET, TINY_PPO, launch, on_ranks
 from oarlock.core.children import child_environment
 from oarlock.core.launcher import launched
+from oarlock.ranks.watchdog import Watchdog
 
 
 def test_collectives_on_3_ranks():
@@ -152,3 +154,24 @@ def test_children_do_not_take_themselves_for_ranks(monkeypatch):
     assert launched()[0] == 4
     assert not [name for name in child_environment() if name.startswith(("PMI", "OMPI", "SLURM_STEP_NUM"))]
     assert "PATH" in child_environment()
+
+
+def test_a_failure_while_the_logs_are_being_opened_reaches_the_log():
+    Path("sinking.py").write_text("class Sink:\n    write = close = None\n    def __init__(self, folder): 1 / 0\n")
+    launch(
+        "train",
+        *TINY_PPO,
+        "run_dir=run",
+        "log.sinks=[{_target_:sinking.Sink}]",
+        script=jobs.OARLOCK,
+        ranks=2,
+        fails=True,
+    )
+    assert jobs.log("run").count("ZeroDivisionError") == 1
+
+
+def test_a_rank_whose_parent_is_hidden_is_watched_too(monkeypatch):
+    monkeypatch.setenv("PMI_SIZE", "2")
+    monkeypatch.setattr(os, "getppid", lambda: 0)
+    with contextlib.closing(Watchdog()) as watchdog:
+        assert "oarlock-reported-0" in watchdog.reporter.node_marker

@@ -1,5 +1,6 @@
 """Training is saved before users' code can lose it, and a signal is answered by the save."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -167,6 +168,7 @@ def test_a_folder_is_locked_against_other_processes_in_fcntls_way():
     Path("lock.py").write_text("import fcntl; fcntl.lockf(open('run/.lock', 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)")
     with pytest.raises(OarlockError, match="in use"):
         RunFolder(Path("run"))
+    shutil.copytree("run", "backup")  # which opens and closes the lock's file
     assert "BlockingIOError" in jobs.launch(script="lock.py", fails=True).stderr
     folder.close()
     jobs.launch(script="lock.py")
@@ -181,3 +183,11 @@ def test_a_folder_is_refused_while_another_hosts_heartbeat_is_fresh():
     for name in ("heartbeat", ".lock"):
         os.utime(run / name, (time.time() - 61,) * 2)
     assert resume(run).status == "finished" and "The last launch ended without a report" in jobs.log(run)
+
+
+def test_a_job_of_an_earlier_release_still_keeps_its_folder():
+    Path("run").mkdir()
+    with Path("run/.lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with pytest.raises(OarlockError, match="in use"):
+            RunFolder(Path("run"))

@@ -132,7 +132,7 @@ class PPOLearner:
         step = Rollout(obs, flag, task.actions.zeros(), {}, obs, np.float32(0), flag, flag, {}, flag, None)
         rollout = jax.tree.map(steps, step)._replace(carry=self.policy.initial_carry(shape[1]))
         draws, rates = self._updates.batches.draw(0, settings.epochs), self._optimizers.rates(Progress(1, 1))
-        inputs = self._moments, self._updates.feed.send(rollout), {}, draws, 0.0, rates
+        inputs: Tree = self._moments, self._updates.feed.send(rollout), {}, draws, 0.0, rates
         program = self._compiled_update.lower((self._params, self._optimizer_state), *inputs).compile()
         # What the gradients take has been counted with the networks.
         needed = max(0, program.memory_analysis().temp_size_in_bytes - 2 * sum(x.nbytes for x in weights))

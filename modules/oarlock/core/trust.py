@@ -5,8 +5,11 @@ guard sits where every import passes, for as long as a command or a call lasts.
 """
 
 import contextlib
+import json
 import os
+import site
 import sys
+import sysconfig
 from collections.abc import Iterator, Sequence
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -15,7 +18,10 @@ from typing import Any
 from oarlock.core.errors import OarlockError
 
 _RECORDS = ("run.json", "sweep.json")  # a folder with one of these is a run or a sweep
-_INSTALLED = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]))
+_INSTALLED = (
+    *(sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")),
+    *(*site.getsitepackages(), site.getusersitepackages(), str(Path(__file__).parents[1])),
+)
 
 
 class _Guard:
@@ -64,10 +70,20 @@ def opening(path: Path, is_collection: bool = False) -> None:
     A collection, such as a folder of runs, that holds the working directory is the user's own project.
     """
     for form in _forms(path) if _guards else ():
-        folders = [each for each in (form, *form.parents) if any(os.path.lexists(each / name) for name in _RECORDS)]
+        folders = list(filter(_is_run_or_sweep, (form, *form.parents)))
         if not (is_collection and Path.cwd().is_relative_to(form)):
             folders.append(form)
         _guards[-1].folders.update(folders)
+
+
+def _is_run_or_sweep(folder: Path) -> bool:
+    """Other programs have files of these names too. Only around the working directory is it safe to look closer."""
+    records = [folder / name for name in _RECORDS if os.path.lexists(folder / name)]
+    if not Path.cwd().is_relative_to(folder):
+        return bool(records)
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return any({"format", "status"} <= set(json.loads(record.read_bytes())) for record in records)
+    return False
 
 
 def _forms(path: Path) -> list[Path]:

@@ -10,7 +10,6 @@ from oarlock.logs import console
 from oarlock.logs.wandb import WandB
 from oarlock.stores import results
 from oarlock.training.filming import Clips, Videos
-from oarlock.training.guards import ReplicaCheck
 from oarlock.training.hooks import Evaluation, Forwarding, Playing, SuiteEvaluation
 from oarlock.training.plugins import RunView
 from oarlock.training.profiling import Profiling
@@ -31,7 +30,6 @@ def users_hooks(parts: Parts, stack: ExitStack) -> list[Hook]:
 def reporting_hooks(parts: Parts, wandb: WandB | None, progress: Progress, stack: ExitStack) -> Iterator[Hook]:
     """The hooks that measure a turn and write it down. Only rank 0 has those that write files."""
     settings, world = parts.settings, parts.job.world
-    yield ReplicaCheck(parts.agent, world, settings.checksum_every)
     if evaluations := list(_evaluations(parts)):
         yield Playing(evaluations, parts.sharing, settings.eval.every)
     yield parts.journal

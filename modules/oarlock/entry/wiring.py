@@ -13,6 +13,7 @@ from oarlock.entry.stopping import resume_command
 from oarlock.logs.wandb import WandB
 from oarlock.stores.run_folder import RunFolder, Status, check_usable, short
 from oarlock.training import loop
+from oarlock.training.guards import ReplicaCheck
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,8 @@ def run(parts: Parts, stop: loop.Stop, stack: ExitStack) -> Run:
             users = periodic.users_hooks(parts, stack)
             progress = _starting_point(parts, folder)
             wandb = _open_outputs(parts, folder, progress, stack) if folder else None
-            hooks = loop.Hooks(users, list(periodic.reporting_hooks(parts, wandb, progress, stack)))
+            checks = [ReplicaCheck(parts.agent, world, parts.settings.checksum_every)]
+            hooks = loop.Hooks(users, checks, list(periodic.reporting_hooks(parts, wandb, progress, stack)))
             world.gather(None)
             watchdog.watch_folder(parts.dir)
 

@@ -6,8 +6,9 @@ through `require_batch`. Numbers are tested for NaN a batch at a time, by `requi
 
 import math
 import re
+import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, NoReturn
 
 import gymnasium
@@ -27,6 +28,7 @@ Role = Literal["train", "eval", "video", "hindsight", "probe"]
 # Stands in the rollout for an info value of the wrong form, for an agent that may never read it.
 MISFIT = np.finfo(np.float32).min
 
+_PULSE_SECONDS = 0.05
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
 _NEW_API = (
     "Gymnasium's reset(seed=None, options=None) returns (observation, info), and its step returns "
@@ -92,7 +94,7 @@ class Checked(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, giver: str, place: Place, check: ObservationCheck | None) -> None:
         """An environment of many agents checks their observations itself, and has no `check`."""
         super().__init__(env)
-        self._giver, self._place, self._check, self._step = giver, place, check, env.step
+        self._giver, self._place, self._check = giver, place, check
         if check and check.masks:
             self.observation_space = check.masks.space(check.space)
         # An array of the shape and type of the last one accepted needs no second look, if its values can be any.
@@ -106,27 +108,39 @@ class Checked(gymnasium.Wrapper):
             observation, info = require_reset(outcome, self._giver)
             return self._check(observation, info) if self._check else observation, info
         except Exception as error:
-            self._explain(error)
+            self.explain(error)
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        # A simple environment steps in a few microseconds, so the usual outcome passes with the fewest tests.
         try:
-            outcome = self._step(action)
-            try:
-                observation, reward, terminated, truncated, info = outcome
-                if (
-                    observation.shape == self._plain_shape
-                    and observation.dtype is self._plain_dtype
-                    and type(reward) in _PLAIN_NUMBERS
-                    and type(info) is dict
-                    and not (terminated or truncated)
-                ):
-                    return outcome
-            except (AttributeError, TypeError, ValueError):
-                pass
-            return self._accepted(outcome)
+            outcome = self.env.step(action)
         except Exception as error:
-            self._explain(error)
+            self.explain(error)
+        return self.accept(outcome)
+
+    def accept(self, outcome: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        """What the inner environment's `step` returned, in Gymnasium's form."""
+        try:
+            observation, reward, terminated, truncated, info = outcome
+            if (
+                observation.shape == self._plain_shape
+                and observation.dtype is self._plain_dtype
+                and type(reward) in _PLAIN_NUMBERS
+                and type(info) is dict
+                and not (terminated or truncated)
+            ):
+                return outcome
+        except (AttributeError, TypeError, ValueError):
+            pass
+        try:
+            return self._converted(outcome)
+        except OarlockError as error:
+            self.explain(error)
+
+    @property
+    def gives_float32_vectors(self) -> bool:
+        """Whether its observations are float32 vectors, any of which is valid."""
+        space = self.observation_space
+        return self._plain_shape is not None and len(self._plain_shape) == 1 and space.dtype == np.float32
 
     def render(self) -> Any:
         """The frame as RGB bytes, [height, width, 3]."""
@@ -137,9 +151,9 @@ class Checked(gymnasium.Wrapper):
         try:
             return success_of(info, self._giver)
         except OarlockError as error:
-            self._explain(error)
+            self.explain(error)
 
-    def _accepted(self, outcome: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    def _converted(self, outcome: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         giver = self._giver
         observation, reward, terminated, truncated, info = require_step(outcome, giver)
         reward, info = as_number(reward, "reward", giver), as_info(info, giver)
@@ -153,13 +167,52 @@ class Checked(gymnasium.Wrapper):
                 self._plain_dtype = given.dtype
         return observation, reward, terminated, truncated, info
 
-    def _explain(self, error: Exception) -> NoReturn:
+    def explain(self, error: Exception) -> NoReturn:
+        """Raise an error that came out of the environment again, with its place."""
         if isinstance(error, OarlockError):
             raise OarlockError(f"In {self._place}, {error}") from error
         if _comes_from_old_api(error):
             raise OarlockError(f"{self._giver} has the API of old Gym ({error}). {_NEW_API}.") from error
         error.add_note(f"That was {self._giver}, in {self._place}.")
         raise error
+
+
+# One of the instances that `step_all` steps: its position, itself, the `step` of the environment inside it, and a
+# memoryview of where its observation goes, if a usual step needs nothing else done. A plain tuple unpacks the fastest.
+Lane = tuple[int, Checked, Callable[[Any], Any], Any]
+
+
+def step_all(
+    lanes: Sequence[Lane],
+    actions: Sequence[Any],
+    rewards: np.ndarray,
+    keep: Callable[[int, tuple], None],
+    pulse: Callable[[], None],
+) -> None:
+    """Step each instance. A usual outcome is written into its row and into `rewards`, and any other goes to `keep`.
+
+    A simple environment steps in a few microseconds, so every call here shows in the speed. Copying into a memoryview
+    is itself the check: unlike copying into an array, it fails for any other length or type.
+    """
+    reward_cells, clock = rewards.data, time.monotonic
+    next_pulse = clock() + _PULSE_SECONDS
+    for position, env, step, row in lanes:
+        try:
+            outcome = step(actions[position])
+        except Exception as error:
+            env.explain(error)
+        usual = False
+        if row is not None:
+            try:
+                row[:], reward_cells[position], terminated, truncated, info = outcome
+                usual = type(info) is dict and not (terminated or truncated)
+            except (TypeError, ValueError, NotImplementedError):
+                pass
+        if not usual:
+            keep(position, env.accept(outcome))
+        if clock() > next_pulse:
+            next_pulse = clock() + _PULSE_SECONDS
+            pulse()
 
 
 def _comes_from_old_api(error: Exception) -> bool:

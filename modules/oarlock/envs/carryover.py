@@ -28,7 +28,11 @@ def layers_of(env: Any) -> Iterator[Any]:
     while env is not None and id(env) not in seen:
         seen.add(id(env))
         yield env
-        env = getattr(env, "__dict__", {}).get("env")
+        try:
+            # Not through a wrapper's __getattr__; nor through __dict__, after which Python finds attributes slower.
+            env = object.__getattribute__(env, "env")
+        except AttributeError:
+            return
 
 
 class Carryover:

@@ -10,7 +10,7 @@ import numpy as np
 
 from oarlock.core.protocols import Pulse
 from oarlock.core.types import Observation, Tree
-from oarlock.envs.boundary import Checked, Place, info_field
+from oarlock.envs.boundary import Checked, Place, info_field, step_all
 from oarlock.envs.carryover import Carryover, statistics_in
 from oarlock.envs.episodes import Plan
 from oarlock.envs.infos import numbers_in
@@ -116,9 +116,11 @@ class InProcess:
         self._write_next_obs = plan.task.writer(buffers.next_obs, buffers.agents)
         self._parts = [(buffers.obs[part], array) for part, array in buffers.next_obs.items()]
         self._next_pulse = 0.0
+        self._endings: list[Ending] = []
         self._places = [Place("train", slot) for slot in buffers.slot.tolist()]
         self._instances: dict[int, _Instance] = {}  # by position
-        self._steps: list[Any] = [None] * len(self._places)
+        self._lanes: list[Any] = [None] * len(self._places)
+        self._steps_to_cut: dict[int, int] = {}  # by position, for the episodes that are cut short
 
     def begin(self, positions: Sequence[int], carried: Sequence[Tree] = ()) -> None:
         for position, state in itertools.zip_longest(positions, carried):
@@ -127,7 +129,12 @@ class InProcess:
             if instance.carryover:
                 instance.carryover.restore(state or {})
                 instance.at_start = instance.carryover.state()
-            self._steps[position] = position, _cutting(instance.env.step, cut) if cut else instance.env.step
+            self._steps_to_cut.pop(position, None)
+            if cut:
+                self._steps_to_cut[position] = cut
+            plain = instance.env.gives_float32_vectors and not (cut or self._buffers.info)
+            row = self._buffers.next_obs["vector"][position].data if plain else None
+            self._lanes[position] = position, instance.env, instance.env.env.step, row
             self._write_obs(position, instance.env.reset(seed=self._plan.reset_seed(*which))[0])
             self._pulse()
 
@@ -136,38 +143,45 @@ class InProcess:
         return [{"start": each.at_start, "now": each.carryover.state()} for each in instances]
 
     def send(self) -> None:
-        # A simple environment steps in a few microseconds, so every call in this loop shows in the speed.
-        buffers, write, clock = self._buffers, self._write_next_obs, time.monotonic
-        rewards, infos, actions = buffers.reward, buffers.info, self._task.commands(buffers.action)
-        self._endings = endings = list[Ending]()
+        buffers, self._endings = self._buffers, []
         buffers.terminated.fill(False)
         buffers.truncated.fill(False)
-        for position, step in self._steps:
-            observation, rewards[position], terminated, truncated, info = step(actions[position])
-            write(position, observation)
-            if terminated or truncated:
-                numbers = None if isinstance(info, _Cut) else numbers_in(info)
-                endings.append(Ending(position, int(buffers.lesson[position]), numbers))
-                buffers.terminated[position], buffers.truncated[position] = terminated, truncated
-                buffers.advance(self._plan, position)
-            if infos:
-                self._write_info(position, info)
-            if clock() > self._next_pulse:
-                self._next_pulse = clock() + _PULSE_SECONDS
-                self._pulse()
+        step_all(self._lanes, self._task.commands(buffers.action), buffers.reward, self._keep, self._pulse)
         for obs, next_obs in self._parts:
             obs[...] = next_obs
-        if endings:
-            self.begin([ending.position for ending in endings])
+        if self._endings:
+            self.begin([ending.position for ending in self._endings])
+        if (now := time.monotonic()) > self._next_pulse:
+            self._next_pulse = now + _PULSE_SECONDS
+            self._pulse()
+
+    def _keep(self, position: int, outcome: tuple) -> None:
+        buffers = self._buffers
+        observation, buffers.reward[position], terminated, truncated, info = outcome
+        self._write_next_obs(position, observation)
+        cut = self._is_cut(position) and not (terminated or truncated)
+        if terminated or truncated or cut:
+            self._endings.append(Ending(position, int(buffers.lesson[position]), None if cut else numbers_in(info)))
+            buffers.terminated[position], buffers.truncated[position] = terminated, truncated or cut
+            buffers.advance(self._plan, position)
+        if buffers.info:
+            self._write_info(position, info)
+
+    def _is_cut(self, position: int) -> bool:
+        """Count a step of the slot. Whether its episode is to be cut short there."""
+        if position not in self._steps_to_cut:
+            return False
+        self._steps_to_cut[position] -= 1
+        return self._steps_to_cut[position] == 0
 
     def wait(self) -> Sequence[Ending]:
         return self._endings
 
     def replay(self, position: int, actions: np.ndarray) -> float | None:
-        total, rewards, (_, step) = np.zeros(()), self._buffers.reward, self._steps[position]
+        total, rewards, step = np.zeros(()), self._buffers.reward, self._instances[position].env.step
         for action in self._task.commands(actions.reshape(-1, self._buffers.action.shape[1])):
             observation, rewards[position], terminated, truncated, _ = step(action)
-            if terminated or truncated:
+            if terminated or truncated or self._is_cut(position):
                 return None
             total += rewards[position]
             self._pulse()
@@ -208,19 +222,3 @@ class _Instance:
     made_for: tuple[int, dict[str, float]]  # the lesson, and the values drawn for it
     carryover: Carryover
     at_start: dict[str, Tree]  # what it had carried over when its episode began
-
-
-class _Cut(dict):
-    """The info of a step at which an episode is cut short."""
-
-
-def _cutting(step: Callable, cut: int) -> Callable:
-    steps = itertools.count(1)
-
-    def step_or_cut(action: Any) -> tuple:
-        observation, reward, terminated, truncated, info = outcome = step(action)
-        if next(steps) < cut or terminated or truncated:
-            return outcome
-        return observation, reward, False, True, _Cut(info)
-
-    return step_or_cut

@@ -76,6 +76,7 @@ class Watchdog:
         self._heartbeat = run_dir / HEARTBEAT
         self._heartbeat.touch()
         self._tell(owned=str(run_dir))
+        self.watch_folder(run_dir)
 
     def watch_folder(self, run_dir: Path) -> None:
         """On every rank, once rank 0 has begun the folder. Reports go to the run's log from now on."""
@@ -146,5 +147,8 @@ class Watchdog:
 
 def _node_marker() -> str:
     """A path that is the same for the ranks of one launch on this node, which have the same parent."""
-    parent = psutil.Process(os.getppid())
-    return str(Path(tempfile.gettempdir(), f"oarlock-reported-{parent.pid}-{parent.create_time():.0f}"))
+    try:
+        launch = f"{psutil.Process(os.getppid()).create_time():.0f}"
+    except psutil.Error:  # as under srun on a node that hides other users' processes
+        launch = "-".join(os.environ.get(name, "") for name in ("SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_RESTART_COUNT"))
+    return str(Path(tempfile.gettempdir(), f"oarlock-reported-{os.getppid()}-{launch}"))

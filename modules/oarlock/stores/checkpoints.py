@@ -95,7 +95,8 @@ class Checkpoints:
 
     def load_newest(self) -> Loaded | None:
         """The newest checkpoint that every rank finds whole. Damaged newer ones are set aside, not deleted."""
-        names = self._comm.gather([path.name for path in saved_in(self._folder)])[0]
+        # Under NFS, another node that looked for the folder too early would remember that it is not there.
+        names = self._comm.gather([path.name for path in saved_in(self._folder)] if self._comm.rank == 0 else [])[0]
         problems: list[str] = []
         for name in names:
             loaded, problem = None, None

@@ -5,10 +5,12 @@ import os
 import re
 import secrets
 import socket
+import struct
+import sys
 import time
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import IO, Any, Literal
 
 import yaml
 
@@ -95,19 +97,20 @@ def _require_no_job_elsewhere(path: Path) -> None:
         )
 
 
+def _lock(file: IO[str]) -> None:
+    """Take a lock of fcntl's kind, which file systems such as GPFS honour across nodes, where flock's is local."""
+    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # which fails beside a job of an earlier release
+    if sys.platform == "linux":
+        fcntl.flock(file, fcntl.LOCK_UN)
+        # This form lasts when a user's hook opens and closes the same file, say to copy the folder.
+        fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0))
+
+
 class RunFolder:
-    """Rank 0's hold on a run folder. The lock ends with the process, however that ends.
-
-    It is a lock of fcntl's kind, which file systems such as GPFS honour across nodes, where flock's is local.
-    """
-
-    _held: ClassVar[set[Path]] = set()  # by this process, which its own locks do not keep out
+    """Rank 0's hold on a run folder. The lock ends with the process, however that ends."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._real_path = path, path.resolve()
-        in_use = OarlockError(f"run_dir={path} is in use by a job that is still running.")
-        if self._real_path in self._held:
-            raise in_use
+        self.path = path
         _require_no_job_elsewhere(path)
         try:
             path.mkdir(parents=True, exist_ok=True)
@@ -116,23 +119,22 @@ class RunFolder:
             raise OarlockError(f"run_dir={path} cannot be used: {error.strerror}.") from error
         try:
             if not self._take_lock():
-                raise in_use
+                raise OarlockError(f"run_dir={path} is in use by a job that is still running.")
         except BaseException:
             self._lock.close()
             raise
-        self._held.add(self._real_path)
 
     def _take_lock(self) -> bool:
         deadline = time.monotonic() + 3  # a job that was just killed may take a moment to let go
         while time.monotonic() < deadline:
             try:
-                fcntl.lockf(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                _lock(self._lock)
                 return True
             except (BlockingIOError, PermissionError):
                 time.sleep(0.05)
             except OSError as error:
                 raise OarlockError(
-                    f"run_dir={self.path} cannot be locked ({error.strerror}). Use a file system with fcntl's locks."
+                    f"run_dir={self.path} cannot be locked ({error.strerror}). Use a file system that supports locks."
                 ) from error
         return False
 
@@ -144,5 +146,4 @@ class RunFolder:
         write_json(self.path / RECORD, self.record() | {"format": FORMAT, "status": status, "updated": now} | facts)
 
     def close(self) -> None:
-        self._held.discard(self._real_path)
         self._lock.close()

@@ -71,12 +71,13 @@ class Checkpointing:
         self._saved_at, self.owes_reports = position, not reported
 
     def restore(self, loaded: Loaded) -> Progress:
-        """The progress as it was saved."""
+        """A collective, which gives the progress as it was saved."""
         state, notes = loaded
         shared = state.shared | {name: notes[name] for name in ("journal",) if name in notes}
         for name, part in self.parts.items():
             if name in shared:  # a user's hook may have joined since
                 part.restore(State(shared[name], [slot[name] for slot in state.slots if name in slot]))
+        self.sharing.pool_findings()  # for the models that are saved before any other call of it
         progress = Progress(**shared["progress"])
         self._saved_at, self.owes_reports = (progress.timesteps, progress.pauses), not notes.get("reported", True)
         return progress

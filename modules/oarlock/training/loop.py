@@ -27,9 +27,10 @@ class Stop(Protocol):
 
 
 class Hooks(NamedTuple):
-    """What runs at a turn's end. A checkpoint falls between the two kinds."""
+    """What runs at a turn's end. A checkpoint falls before the last kind."""
 
     users: Sequence[Hook]  # these may change the agent
+    checks: Sequence[Hook]  # these may find that the turn should not be saved
     reporting: Sequence[Hook]  # evaluation, the log row, models and videos, which change nothing of training
 
 
@@ -86,11 +87,13 @@ class Loop:
     def _report(self, progress: Progress, stopping: bool) -> bool:
         """Run the reporting hooks, with the training saved first, as users' code may crash in them. Whether to stop."""
         playing = any(isinstance(hook, Playing) and hook.due(progress) for hook in self.hooks.reporting)
+        _run(() if progress.done else self.hooks.checks, progress)  # finished training is saved in any case
         due = stopping or self.checkpointing.due(progress)
         if due:
             self.checkpointing.save(progress, reported=False)
         elif playing and self.checkpointing.is_worth_it():
             self.checkpointing.save(progress, reported=False, provisional=True)
+        _run(self.hooks.checks if progress.done else (), progress)
         _run(self.hooks.reporting, progress)
         if playing and not stopping:  # that may have taken long
             stopping = any(self.comm.gather(self.stop.is_wanted()))
