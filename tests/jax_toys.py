@@ -34,20 +34,24 @@ class Counter:
 
 
 class Odd(Counter):
-    """From its third step on, its discrete observation is 4. It may also have a reward or a shape that is wrong."""
+    """Its steps have one thing `wrong`: a discrete value, a shape, a picture's scale or the reward."""
 
     def __init__(self, wrong="value"):
         self.wrong = wrong
 
     def observation_space(self, params):
-        return spaces.Dict(at=spaces.Discrete(4), numbers=spaces.Box(-9, 9, (2,)))
+        return spaces.Dict(at=spaces.Discrete(4), numbers=spaces.Box(-9, 9, (2,)), picture=spaces.Box(0, 1, (6, 6, 3)))
 
     def reset_env(self, key, params):
-        return {"at": jnp.array(0), "numbers": jnp.zeros(2)}, {"time": 0}
+        return {"at": jnp.array(0), "numbers": jnp.zeros(2), "picture": jnp.zeros((6, 6, 3))}, {"time": 0}
 
     def step_env(self, key, state, action, params):
         time = state["time"] + 1
-        observation = {"at": 4 * (time >= 3), "numbers": jnp.zeros(1 if self.wrong == "shape" else 2)}
+        observation = {
+            "at": 4 * (time >= 3) * (self.wrong == "value"),
+            "numbers": jnp.zeros(2 - (self.wrong == "shape")),
+        }
+        observation["picture"] = jnp.full((6, 6, 3), 255.0 * (self.wrong == "picture"))
         return observation, {"time": time}, jnp.ones(2 if self.wrong == "reward" else 1), False, {}
 
 

@@ -15,6 +15,7 @@ SPACES = {
     "grid": spaces.MultiDiscrete([4, 4]),
     "nested": spaces.Dict(parts=spaces.Tuple([spaces.Box(-9, 9, (3,)), spaces.Discrete(4, start=1)])),
     "picture": spaces.Box(0, 255, (6, 6, 1), np.uint8),
+    "unit_picture": spaces.Box(0, 1, (6, 6, 3)),
     "float_picture": spaces.Box(0, 255, (3, 40, 40)),
 }
 USUAL = {name: np.ones(space.shape, space.dtype) for name, space in SPACES.items() if space.shape is not None}
@@ -37,6 +38,7 @@ ODD = {
     "nested_below": ("nested", {"observation": {"parts": (USUAL["box"], 0)}}),
     "nested_missing": ("nested", {"observation": {"other": 1}}),
     "dim_picture": ("picture", {"observation": np.full((6, 6, 1), 0.5)}),
+    "bright_picture": ("unit_picture", {"observation": np.full((6, 6, 3), 200, np.uint8)}),
     "float_picture": ("float_picture", {}),
     "array_reward": ("box", {"reward": np.ones(1)}),
     "two_rewards": ("box", {"reward": np.ones(2)}),
@@ -102,7 +104,7 @@ class Frames(Odd):
         frame = np.zeros((31, 40 + 20 * (self.form == "growing" and self.steps > 0), 4), np.uint8)
         frame[:, : frame.shape[1] // 2] = 255 * (os.environ["SDL_VIDEODRIVER"] != "dummy")  # as highway-env does
         rgb = frame[..., :3]
-        forms = {"unit": rgb / 255, "floats": rgb * 1.0, "grey": rgb[..., 0], "first": rgb.transpose(2, 0, 1)}
+        forms = {"unit": rgb / 254.99 - 1e-8, "floats": rgb * 1.0, "grey": rgb[..., 0], "first": rgb.transpose(2, 0, 1)}
         return (forms | {"none": None, "flat": rgb.ravel(), "negative": rgb - 128.0}).get(self.form, frame)
 
 
@@ -209,22 +211,49 @@ class Wide(Odd):
         return *super().step(action)[:2], self.steps == self.length, False, {}
 
 
-class Fragile(Odd):
-    """While the file `armed` exists, its evaluation raises from that instance's episode `at` on."""
+class Rounds(gymnasium.Env):
+    """Three episodes of an environment that it holds are one of its own."""
 
-    def __init__(self, slot, role, at=1):
-        super().__init__()
-        self.role, self.episodes_left = role, at
+    def __init__(self):
+        self.env = gymnasium.make("Odd-v0")
+        self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
 
     def reset(self, seed=None, options=None):
-        self.episodes_left -= 1
-        if self.role == "eval" and self.episodes_left <= 0 and Path("armed").exists():
+        return self.env.reset()
+
+    def step(self, action):
+        observation, reward, _, over, info = self.env.step(action)
+        return self.env.reset()[0] if over else observation, reward, False, False, info
+
+
+class Unpacking(gymnasium.Wrapper):
+    def step(self, action):
+        _, _ = self.env.step(action)[0]
+
+
+class Fragile(Odd):
+    """While the file `armed` exists, the evaluation raises once the training has taken `at` steps in a slot."""
+
+    trained = 0
+
+    def __init__(self, slot, role, at=0):
+        super().__init__()
+        self.role, self.at, self.taken = role, at, 0
+
+    def reset(self, seed=None, options=None):
+        if self.role == "eval" and Fragile.trained >= self.at and Path("armed").exists():
             raise RuntimeError("evaluation broke")
         return super().reset()
+
+    def step(self, action):
+        if self.role == "train":
+            Fragile.trained = self.taken = self.taken + 1
+        return super().step(action)
 
 
 for _odd in (Odd, OldGym, Frames, Lottery, Goal, Forgetful, Remembering, Unsavable, Fragile):
     gymnasium.register(f"{_odd.__name__}-v0", _odd, max_episode_steps=4)
+gymnasium.register("Rounds-v0", Rounds, max_episode_steps=12)
 gymnasium.register("Wide-v0", Wide)
 gymnasium.register("Shared-v0", Shared)
 gymnasium.register("Endless-v0", Odd)

@@ -166,3 +166,10 @@ def test_one_line_inherits_it_with_the_agents_own_keys_and_the_command_line_winn
     theirs = load_config(["env=CartPole-v1"], 1)
     assert theirs["agent"]["gamma"] == 0.98 and (ours["tuned"], ours["total_steps"]) == ("ppo/CartPole-v1", 98_304)
     assert ours["agent"] == theirs["agent"] | {"name": "mine", "gamma": 0.99, "epochs": 5}
+
+
+def test_a_typed_tuple_replaces_a_files_list_and_the_reverse():
+    Path("conf/env").mkdir(parents=True)
+    Path("conf/env/Mine.yaml").write_text("kwargs: {a: [1], b: {_tuple_: [2]}}")
+    kwargs = load_config(["config_dir=conf", "env=Mine", "env.kwargs.a=(3,)", "env.kwargs.b=[4]"], 1)["env"]["kwargs"]
+    assert kwargs == {"a": {"_tuple_": [3]}, "b": [4]}

@@ -154,6 +154,7 @@ def test_what_a_back_end_cannot_do_is_refused_by_name(settings, message):
 def test_a_horizon_that_is_the_tasks_own_end_is_not_bootstrapped(worker, env):
     rollout = worker(env, "env.backend=jax", "+env.kwargs.max_episode_steps=3", slots=Slots(1)).collect({}, 3)
     assert rollout.terminated[:, 0].tolist() == [0, 0, 1] and not rollout.truncated.any()
+    assert repr(jobs.task(env, "env.backend=jax").time_limit) == "100"
 
 
 @pytest.mark.slow

@@ -30,6 +30,7 @@ REFUSED = {
     "nested_below": "the observation['parts'][1] 0, which is not in Discrete(4, start=1)",
     "nested_missing": "no observation['parts']",
     "dim_picture": "its observation values from 0.5 to 0.5, but its space is Box(0, 255",
+    "bright_picture": "its observation values from 200 to 200, but its space is Box(0.0, 1.0",
     "two_rewards": "the reward [1.0, 1.0], which is not one number",
     "no_reward": "the reward None",
     "two_flags": "terminated=[False, False]",
@@ -74,6 +75,7 @@ def test_a_worker_process_refuses_the_same():
     [
         ("value", "In slot 1, jax_toys:Odd gave the observation['at'] 4, which is not in Discrete(4)"),
         ("shape", "In slot 1, jax_toys:Odd gave an observation['numbers'] of shape (1,), but its space has shape (2,)"),
+        ("picture", "In slot 1, jax_toys:Odd gave its observation['picture'] values from 255 to 255"),
         ("reward", "jax_toys:Odd gave a reward of shape (2,)"),
     ],
 )
@@ -183,3 +185,13 @@ def test_hindsight_warns_of_rewards_that_compute_reward_does_not_give():
     settings = ("env=oddities:Goal-v0", "env.wrappers=[{_target_:oddities.PlusHundred}]", "total_steps=80")
     log = jobs.log(train("run", "agent=sac", *TINY_OFF_POLICY, *settings, "agent.warmup_steps=99"))
     assert log.count("earned 99, where its compute_reward gives -1") == 1
+
+
+def test_the_limit_of_an_environment_that_another_merely_holds_does_not_count():
+    task = jobs.task("oddities:Rounds-v0")
+    assert (task.time_limit, task.longest_episode) == (12, 12)
+
+
+def test_a_mistake_in_a_users_wrapper_is_not_taken_for_the_old_api():
+    with pytest.raises(ValueError, match="too many values to unpack"):
+        collector("oddities:Odd-v0", "env.wrappers=[{_target_:oddities.Unpacking}]").collect({}, 1)

@@ -110,3 +110,12 @@ def test_a_resume_that_only_finishes_a_run_keeps_the_statistics_in_its_models(no
     )
     oarlock.train("run_dir=run", "resume=true", "eval.episodes=0")
     np.testing.assert_equal(*(models.read_card(each / "models/final")["normalizers"] for each in (run, normalized)))
+
+
+def test_a_policy_that_is_played_or_teaches_without_its_normalizer_gets_a_warning(normalized):
+    Path("bare.yaml").write_text("{episodes: 1, tasks: {bare: {wrappers: []}}}")
+    assert "behind NormalizeObservation, and is played" in cli(
+        "eval", normalized, "--suite", "bare.yaml", "--db", "a.db"
+    )
+    student = train("student", *TINY_PPO, "total_steps=1", f"agent.teachers=[{normalized}]")
+    assert "learned behind NormalizeObservation" in jobs.log(student)

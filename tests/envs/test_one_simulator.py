@@ -26,8 +26,9 @@ def test_a_second_instance_that_cannot_be_made_is_refused_before_training_with_t
     assert not Path("run").exists() and oddities.WORLD["clients"] == 0
 
 
-def test_instances_that_change_each_others_episodes_get_a_warning_with_the_way_out():
-    log = jobs.log(train("run", *SHARED, "video.enabled=false"))
+@pytest.mark.parametrize("episodes", [1, 4])
+def test_instances_that_change_each_others_episodes_get_a_warning_with_the_way_out(episodes):
+    log = jobs.log(train("run", *SHARED, "video.enabled=false", f"eval.episodes={episodes}"))
     assert log.count("change each other's episodes") == 1 and "env.exclusive=true" in log
 
 
@@ -49,9 +50,11 @@ def test_an_exclusive_simulator_cannot_serve_many_slots():
 @pytest.mark.slow
 def test_every_instance_of_a_job_can_learn_its_role_and_a_slot_of_its_own():
     settings = ("env=oddities:Odd-v0", "env.identify=true", "env.count=3", "total_steps=1", "eval.episodes=4")
-    train("run", *TINY_PPO, *settings, "video.enabled=false", ranks=2)
-    expected = [f"{role} {slot}" for role, slots in (("eval", 4), ("probe", 2), ("train", 3)) for slot in range(slots)]
-    assert sorted(Path("places").read_text().splitlines()) == expected
+    Path("suite.yaml").write_text("{episodes: 2, tasks: {same: {}}}")
+    train("run", *TINY_PPO, *settings, "video.enabled=false", "eval.suite=suite.yaml", ranks=2)
+    counts = {"eval": 4, "suite": 2, "train": 3}
+    lasting = [place for place in Path("places").read_text().splitlines() if "probe" not in place]
+    assert sorted(lasting) == [f"{role} {slot}" for role, slots in counts.items() for slot in range(slots)]
 
 
 def test_an_environment_that_takes_no_slot_is_told_to():

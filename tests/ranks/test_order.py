@@ -128,6 +128,7 @@ def update(own, other):
 sizes = (2, 300)[:: 1 if world.rank else -1]
 results = jax.jit(update, compiler_options={"xla_backend_optimization_level": 2})(*map(jnp.ones, zip(sizes, sizes)))
 assert np.hstack(results).tolist() == [2, 20, 40, 200], results
+assert jax.jit(jax.vmap(lambda x: x * world.sum(jnp.ones(1))[0]))(jnp.arange(2.0)).tolist() == [0, 2]
 """
 
 

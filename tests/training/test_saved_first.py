@@ -33,7 +33,7 @@ def resume(run, *settings):
     return oarlock.train(f"run_dir={run}", "resume=true", *settings)
 
 
-@pytest.mark.parametrize(("settings", "step"), [((), 384), (("eval.every=128", "+env.kwargs.at=2"), 256)])
+@pytest.mark.parametrize(("settings", "step"), [((), 384), (("eval.every=128", "+env.kwargs.at=32"), 256)])
 def test_a_failed_evaluation_loses_no_training_and_a_resume_makes_it(settings, step):
     whole = train("whole", *FRAGILE, *settings)
     arm()
@@ -90,7 +90,7 @@ def test_a_run_with_a_final_model_and_no_checkpoint_keeps_its_models_and_rows():
 def test_a_start_afresh_keeps_the_best_model_and_refuses_other_settings():
     arm()
     with pytest.raises(RuntimeError):
-        train("run", *FRAGILE, "eval.every=128", "+env.kwargs.at=3", "checkpoint.every=0", "total_steps=512")
+        train("run", *FRAGILE, "eval.every=128", "+env.kwargs.at=48", "checkpoint.every=0", "total_steps=512")
     with pytest.raises(OarlockError, match="cannot change seed"):
         resume("run", "seed=1")
     assert resume("run", "max_minutes=1e-5", "eval.episodes=0").status == "stopped"

@@ -26,9 +26,9 @@ def as_rgb(frame: Any, giver: str) -> np.ndarray:
     if array.dtype == np.uint8:
         return array
     low, high = array.min(), array.max()
-    if not (low >= 0 and high <= 255):
+    if not (low > -1 and high < 256):
         raise OarlockError(f"{giver} gave a frame with values from {low:g} to {high:g}, which is not 0 to 255.")
-    return np.rint(array * 255.0 if array.dtype.kind in "bf" and high <= 1 else array).astype(np.uint8)
+    return np.rint(array * 255.0 if high < 2 else array).clip(0, 255).astype(np.uint8)  # rounding may overshoot 1
 
 
 def resized(frame: np.ndarray, height: int, width: int) -> np.ndarray:

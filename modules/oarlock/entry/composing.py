@@ -73,6 +73,15 @@ def _without_parentheses(key: str, value: str) -> str:
             return value
 
 
+def _lines(overrides: Sequence[Override]) -> Iterator[str]:
+    """The overrides for Hydra, which would try to merge a typed list into a file's tuple, or the reverse."""
+    for override in overrides:
+        key, value = override.key_or_group, override.value()
+        if key.startswith("env.kwargs.") and (isinstance(value, list) or (isinstance(value, dict) and TUPLE in value)):
+            yield f"{'++' * (override.is_add() or override.is_force_add())}{key}=null"
+        yield str(override.input_line)
+
+
 class Composer:
     def __init__(self, config_dir: str | None) -> None:
         self._folders = config_folders(config_dir)
@@ -113,7 +122,7 @@ class Composer:
             return self.loader.load_configuration("config", [str(o.input_line) for o in overrides], RunMode.MULTIRUN)
 
     def _resolve(self, overrides: Sequence[Override]) -> dict[str, Any]:
-        composed = self.loader.load_configuration("config", [str(o.input_line) for o in overrides], RunMode.RUN)
+        composed = self.loader.load_configuration("config", [*_lines(overrides)], RunMode.RUN)
         if "tuned" not in composed.hydra.runtime.choices:
             raise OarlockError(
                 f"{self._folders[0] / 'config.yaml'} hides Oarlock's own, and is no copy of it. Rename it."

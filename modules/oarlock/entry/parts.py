@@ -95,7 +95,7 @@ class Parts:
         self.sharing, self.suite = Sharing(task, self.envs, slots, self.journal, world), None
         if suite:
             with self.sharing.for_playing():  # each of its tasks is made once, as a check
-                self.suite = SuiteEvaluator(suite, policy, task, world, *limits, manner, findings)
+                self.suite = SuiteEvaluator(suite, policy, task, world, *limits, manner, findings, "suite")
         stepped = cast(SteppedEnvironments, self.envs)
         self.curriculum = Curriculum(plan, stepped, self.journal, world) if plan.lessons else None
 

@@ -28,12 +28,13 @@ def instance_bytes(task: Task, slots: Slots, pulse: Pulse) -> int:
     if len(slots) < _WORTH_MEASURING or task.dataset or not task.settings.steps_in_python:
         return 0
     resident = []
-    with contextlib.ExitStack() as stack:
+    # Some simulators exist once in a process, and train in a worker each.
+    with contextlib.suppress(OarlockError), contextlib.ExitStack() as stack:
         for slot in slots.ids[: 2 * _MEASURED].tolist():  # the first half fills what the allocator had spare
             stack.enter_context(contextlib.closing(task.make(Place("probe", slot)))).reset(seed=0)
             resident.append(psutil.Process().memory_info().rss)
             pulse()
-    return max(0, resident[-1] - resident[-1 - _MEASURED]) // _MEASURED
+    return max(0, resident[-1] - resident[_MEASURED - 1]) // _MEASURED if len(resident) == 2 * _MEASURED else 0
 
 
 def open_environments(

@@ -20,15 +20,16 @@ from oarlock.core.frames import as_rgb
 from oarlock.core.types import MASK
 from oarlock.envs.infos import success_of
 from oarlock.envs.masks import Masks
-from oarlock.envs.observations import Observations, is_image
+from oarlock.envs.observations import Leaf, Observations, is_image
 from oarlock.envs.spaces import leaf_at
 
-Role = Literal["train", "eval", "video", "hindsight", "probe"]
+Role = Literal["train", "eval", "suite", "video", "hindsight", "probe"]
 
 # Stands in the rollout for an info value of the wrong form, for an agent that may never read it.
 MISFIT = np.finfo(np.float32).min
 
 _PULSE_SECONDS = 0.05
+_BRIGHTEST_UNIT_PIXEL = 8  # in an image from 0 to 1, where noise and the counts of some grid worlds are clipped
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
 _NEW_API = (
     "Gymnasium's reset(seed=None, options=None) returns (observation, info), and its step returns "
@@ -46,6 +47,7 @@ class Place(NamedTuple):
         return {
             "train": f"slot {self.slot}",
             "eval": f"evaluation slot {self.slot}",
+            "suite": f"slot {self.slot} of a suite's evaluation",
             "video": "the slot that is filmed",
             "hindsight": "the trial of its goals",
             "probe": "the trial before its first use",
@@ -163,7 +165,11 @@ class Checked(gymnasium.Wrapper):
             info = info if success is None else {**info, "is_success" if "is_success" in info else "success": success}
         if self._check:
             given, observation = observation, self._check(observation, info, terminated or truncated)
-            if observation is given and self._plain_shape and (not self._image or given.dtype.char in "B?"):
+            if (
+                observation is given
+                and self._plain_shape
+                and (not self._image or _are_surely_pixels(self._check.space, given))
+            ):
                 self._plain_dtype = given.dtype
         return observation, reward, terminated, truncated, info
 
@@ -218,9 +224,14 @@ def step_all(
 def _comes_from_old_api(error: Exception) -> bool:
     """Whether a wrapper has stumbled over the environment inside it, before the result could reach the checks."""
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    in_wrapper = isinstance(frame.f_locals.get("self"), gymnasium.Wrapper) and frame.f_code.co_name in ("reset", "step")
-    signs = r"reset\(\) got an unexpected keyword argument '(seed|options)'|values to unpack \(expected [25]"
-    return in_wrapper and re.search(signs, str(error)) is not None
+    # A user's wrapper may unpack other things, so only Gymnasium's own code and ours give a sure sign.
+    in_wrapper = frame.f_globals.get("__name__", "").startswith(("gymnasium.core", "gymnasium.wrappers", __name__))
+    signs = {
+        "reset": r"reset\(\) got an unexpected keyword argument '(seed|options)'|values to unpack \(expected 2",
+        "step": r"values to unpack \(expected 5, got 4",
+    }
+    sign = signs.get(frame.f_code.co_name)
+    return bool(in_wrapper and sign and re.search(sign, str(error)))
 
 
 def require_reset(outcome: Any, giver: str) -> tuple[Any, dict[str, Any]]:
@@ -299,16 +310,32 @@ def require_batch(observations: Observations, batch: Any, slots: np.ndarray, giv
         array, name = leaf_at(batch, leaf.path), _field_name(leaf.path)
         if not _fits(array.shape[1:], leaf.space.shape):
             raise OarlockError(f"In slot {slots[0]}, {_wrong_shape(giver, name, array.shape[1:], leaf.space)}")
-        if values:
-            require_choices(leaf.space, leaf.path, array, slots, giver)
+        if values and (sample := telltale(leaf, array, np)) is not None:
+            require_values(leaf, sample, slots, giver)
 
 
-def require_choices(space: Any, path: tuple[Any, ...], array: np.ndarray, slots: np.ndarray, giver: str) -> None:
-    """Refuse a value of a discrete part of the observations [slot, ...] that lies outside its space."""
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        array = array.reshape(len(slots), *space.shape or ())
-        for row in np.flatnonzero(_outside(space, array).reshape(len(slots), -1).any(axis=1))[:1]:
-            raise OarlockError(f"In slot {slots[row]}, {_not_in(giver, _field_name(path), array[row], space)}")
+def telltale(leaf: Leaf, array: Any, xp: Any) -> Any:
+    """What `require_values` must see of one part of raw observations [slot, ...], or None if any values will do.
+
+    That is a discrete part's values, and an image's lowest and highest. `xp` is numpy or jax.numpy.
+    """
+    if isinstance(leaf.space, spaces.Discrete | spaces.MultiDiscrete):
+        return array.reshape(-1, *leaf.space.shape or ()).astype("float32")
+    if leaf.columns is None and not _are_surely_pixels(leaf.space, array):
+        pixels = array.reshape(len(array), -1).astype("float32")
+        return xp.stack([pixels.min(axis=1), pixels.max(axis=1)], axis=1)
+    return None
+
+
+def require_values(leaf: Leaf, sample: np.ndarray, slots: np.ndarray, giver: str) -> None:
+    """Refuse values outside a part's space, from their `telltale` [slot, ...]."""
+    name = _field_name(leaf.path)
+    if leaf.columns is None:
+        for row in {int(sample[:, 0].argmin()), int(sample[:, 1].argmax())}:
+            _require_pixels(leaf.space, sample[row, 0], sample[row, 1], name, f"In slot {slots[row]}, {giver}")
+        return
+    for row in np.flatnonzero(_outside(leaf.space, sample).reshape(len(slots), -1).any(axis=1))[:1]:
+        raise OarlockError(f"In slot {slots[row]}, {_not_in(giver, name, sample[row], leaf.space)}")
 
 
 def seems_finite(array: np.ndarray) -> bool:
@@ -345,20 +372,24 @@ def _leaf_acceptor(space: Any, name: str, giver: str) -> Callable[[Any], np.ndar
             array = array.reshape(space.shape)
         if discrete and _outside(space, array).any():
             raise OarlockError(_not_in(giver, name, array, space))
-        if image and array.dtype.char not in "B?":
-            _require_pixels(space, array, name, giver)
+        if image and not _are_surely_pixels(space, array):
+            _require_pixels(space, array.min(), array.max(), name, giver)
         return array.astype(space.dtype) if discrete and array.dtype.kind != "i" else array
 
     return accept
 
 
-def _require_pixels(space: spaces.Box, array: np.ndarray, name: str, giver: str) -> None:
-    """Images are kept as bytes, which would hide a NaN or a wrong scale."""
-    low, high = array.min(), array.max()
+def _are_surely_pixels(space: Any, array: np.ndarray) -> bool:
+    """Whether an image's type alone keeps its values within the bounds of its space."""
+    return array.dtype == bool or (array.dtype == np.uint8 and space.high.flat[0] == 255)
+
+
+def _require_pixels(space: spaces.Box, low: float, high: float, name: str, giver: str) -> None:
+    """Judge an image by its extremes. It is kept as bytes, which would hide a NaN or a wrong scale."""
     if space.high.max() == 1:
-        fits = low >= -1 and high <= 2  # a little noise is clipped
+        fits = low >= -1 and high <= _BRIGHTEST_UNIT_PIXEL
     else:
-        fits = low >= 0 and high < 256 and not (high <= 1 and (array % 1).any())
+        fits = low >= 0 and high < 256 and not 0 < high < 1
     if not fits:
         raise OarlockError(f"{giver} gave its {name} values from {low:g} to {high:g}, but its space is {space}.")
 

@@ -6,12 +6,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import spaces
 
 from oarlock.core import seeds
 from oarlock.core.columns import by_slot, from_slots
 from oarlock.core.types import MASK, SIMULATOR, Array, Episode, Observation, State, Step, Tree
-from oarlock.envs.boundary import require_batch, require_choices
+from oarlock.envs.boundary import require_batch, require_values, telltale
 from oarlock.envs.infos import numbers_in, success_of
 from oarlock.envs.masks import require_legal
 from oarlock.envs.spaces import leaf_at
@@ -38,10 +37,8 @@ class CompiledEnvironments:
         self._task, self._env, self._slots, self._seed = task, task.functional, slots, seed
         self._info_fields = info_fields
         self._finished: list[Episode] = []
-        discrete = spaces.Discrete | spaces.MultiDiscrete
-        self._discrete = [leaf for leaf in task.observations.leaves if isinstance(leaf.space, discrete)]
-        self.running, choices = jax.jit(self._begin)(seeds.key_data(seed, "first episode", slots))
-        self._require_in_space([np.asarray(x)[None] for x in choices])
+        self.running, telltales = jax.jit(self._begin)(seeds.key_data(seed, "first episode", slots))
+        self._require_in_space(jax.tree.map(lambda x: np.asarray(x)[None], telltales))
 
     def keys(self, steps: np.ndarray) -> np.ndarray:
         """What `advance` needs at each of the slots' steps, [step, column, ...]."""
@@ -52,7 +49,7 @@ class CompiledEnvironments:
         outcome = jax.vmap(self._env.step)(
             seeds.as_keys(key_data[:, 0]), running.state, self._task.actions.to_env(action, jnp)
         )
-        next_obs, choices = self._converted(outcome.observation)
+        next_obs, telltales = self._converted(outcome.observation)
         ended = outcome.terminated | outcome.truncated
         went_on = Running(outcome.state, next_obs, running.reward + outcome.reward, running.length + 1)
 
@@ -63,8 +60,8 @@ class CompiledEnvironments:
             name: running.state if name == SIMULATOR else outcome.info.get(name, 0 * outcome.reward).astype(jnp.float32)
             for name in self._info_fields
         }
-        going_on = went_on, choices
-        running, later_choices = jax.lax.cond(
+        going_on = went_on, telltales
+        running, later_telltales = jax.lax.cond(
             ended.any(), lambda: jax.tree.map(choose, self._begin(key_data[:, 1]), going_on), lambda: going_on
         )
         numbers = {
@@ -74,11 +71,11 @@ class CompiledEnvironments:
         }
         numbers.pop("discount", None)  # gymnax's way to flag an ending
         step = Step(next_obs, outcome.reward, outcome.terminated, outcome.truncated, info)
-        return running, step, (ended, went_on.reward, went_on.length, numbers, [choices, later_choices])
+        return running, step, (ended, went_on.reward, went_on.length, numbers, [telltales, later_telltales])
 
     def keep(self, running: Running, endings: Tree, obs: Observation) -> None:
-        ended, *measures, numbers, choices = jax.tree.map(np.asarray, endings)
-        for each in choices:
+        ended, *measures, numbers, telltales = jax.tree.map(np.asarray, endings)
+        for each in telltales:
             self._require_in_space(each)
         self.running = running
         if MASK in obs:
@@ -102,18 +99,20 @@ class CompiledEnvironments:
 
     def _begin(self, key_data: Array) -> tuple[Running, list[Array]]:
         observation, state = jax.vmap(self._env.reset)(seeds.as_keys(key_data))
-        (obs, choices), zeros = self._converted(observation), jnp.zeros(len(key_data))
+        (obs, telltales), zeros = self._converted(observation), jnp.zeros(len(key_data))
         running = Running(state, obs, zeros, zeros.astype(jnp.int32))
         # A weak type would compile everything twice.
-        return jax.tree.map(lambda x: jnp.asarray(x, x.dtype), running), choices
+        return jax.tree.map(lambda x: jnp.asarray(x, x.dtype), running), telltales
 
     def _converted(self, observation: Tree) -> tuple[Observation, list[Array]]:
-        """The observations' parts, and their discrete values as they were given, to be checked after the rollout."""
-        require_batch(self._task.observations, observation, self._slots, self._task.name, values=False)
-        choices = [leaf_at(observation, leaf.path).reshape(-1, *leaf.space.shape) for leaf in self._discrete]
-        return self._task.observations.convert(observation, jnp), [x.astype(jnp.float32) for x in choices]
+        """The observations' parts, and for each leaf of their space what is needed to check it after the rollout."""
+        observations = self._task.observations
+        require_batch(observations, observation, self._slots, self._task.name, values=False)
+        telltales = [telltale(leaf, leaf_at(observation, leaf.path), jnp) for leaf in observations.leaves]
+        return observations.convert(observation, jnp), telltales
 
-    def _require_in_space(self, choices: list[np.ndarray]) -> None:
-        """`choices` has the values [time, slot, ...] of each discrete part."""
-        for leaf, x in zip(self._discrete, choices, strict=True):
-            require_choices(leaf.space, leaf.path, x, np.tile(self._slots, len(x)), self._task.name)
+    def _require_in_space(self, telltales: list[np.ndarray | None]) -> None:
+        """Each is [time, slot, ...]."""
+        for leaf, x in zip(self._task.observations.leaves, telltales, strict=True):
+            if x is not None:
+                require_values(leaf, x.reshape(-1, *x.shape[2:]), np.tile(self._slots, len(x)), self._task.name)

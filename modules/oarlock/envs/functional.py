@@ -48,9 +48,13 @@ class Functional:
         self._name, self._bootstraps = settings.id, settings.id not in _ENDED_BY_THEIR_HORIZON
         default = make()
         changes = {name: kwargs.pop(name) for name in list(kwargs) if hasattr(default.default_params, name)}
+        for name, value in changes.items():  # JAX does not mix the two in lax.select
+            if type(value) is int and type(getattr(default.default_params, name)) is float:
+                changes[name] = float(value)
         self._env = make(**kwargs) if kwargs else default
         self._params = dataclasses.replace(self._env.default_params, **changes)
-        self.time_limit: int | None = getattr(self._params, _LIMIT, None)
+        limit = getattr(self._params, _LIMIT, None)
+        self.time_limit = None if limit is None else int(limit)  # some of gymnax's own have a float
         self.action_space = _space(self._env.action_space(self._params))
         self.observation_space = _space(self._env.observation_space(self._params))
         given = jax.eval_shape(self.reset, jax.random.key(0))[0]

@@ -1,6 +1,7 @@
 """From an environment's settings to Gymnasium instances."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,7 @@ class Task:
     seats = 1  # the columns that one environment takes
     mask_source: Source | None = None
     time_limit: int | None = None
+    longest_episode: int | None = None  # the outermost limit, as a wrapper within it may join episodes into one
     render_modes: Sequence[str] = ()
     has_normalizers = False  # Gymnasium's, among its wrappers
 
@@ -81,7 +83,8 @@ class Task:
             carryover = Carryover(env)
             carryover.check()
             self.has_normalizers = bool(statistics_in(carryover.state()))
-        self.time_limit = self._time_limit_of(env)
+        if limits := self._time_limits_of(env):
+            self.time_limit, self.longest_episode = min(limits), limits[0]
 
     def make(self, place: Place | None = None, /, **kwargs: Any) -> Checked:
         """A new instance, whose results are checked. `kwargs` join those of the settings."""
@@ -121,14 +124,14 @@ class Task:
             env.check = check
         return Checked(env, self.name, place, None if self.agents else check)
 
-    def _time_limit_of(self, env: Any) -> int | None:
-        """The lowest limit, wherever among the wrappers it comes from."""
+    def _time_limits_of(self, env: Any) -> list[int]:
+        """The limits on an episode's steps, from the outermost wrapper inwards."""
         if self._spec:
-            timers = [layer for layer in layers_of(env) if isinstance(layer, gymnasium.wrappers.TimeLimit)]
-            limits = [timer._max_episode_steps for timer in timers]
+            wrappers = itertools.takewhile(lambda layer: isinstance(layer, gymnasium.Wrapper), layers_of(env))
+            limits = [each._max_episode_steps for each in wrappers if isinstance(each, gymnasium.wrappers.TimeLimit)]
         else:
             limits = [self.settings.kwargs.get("max_episode_steps") or env.time_limit]
-        return min((limit for limit in limits if limit and limit > 0), default=None)
+        return [limit for limit in limits if limit and limit > 0]
 
     def writer(self, obs: Observation, of_each_agent: Mapping[str, np.ndarray]) -> Writer:
         """A function (position, what an environment observed) that fills its columns. A team has more to tell."""

@@ -37,8 +37,7 @@ class OrderedSum:
             np.asarray(results[1])[...] = np.asarray(count) + 1
 
         count = self._counter[...]
-        total, self._counter[...] = buffer_callback(add, _shapes(local, count), has_side_effect=True)(local, count)
-        return total
+        return self._pass_on(*buffer_callback(add, _shapes(local, count), has_side_effect=True)(local, count))
 
     def through_host(self, local: Array) -> Array:
         """Sum a copy in host memory, so that MPI need not know of GPUs."""
@@ -49,7 +48,15 @@ class OrderedSum:
             return total, np.asarray(count) + np.uint32(1)
 
         count = self._counter[...]
-        total, self._counter[...] = io_callback(add, _shapes(local, count), local, count)
+        return self._pass_on(*io_callback(add, _shapes(local, count), local, count))
+
+    def _pass_on(self, total: Array, count: Array) -> Array:
+        try:
+            self._counter[...] = count
+        except Exception as error:
+            # JAX writes to no reference within vmap. There a sum follows the earlier ones, and precedes its own uses.
+            if "vmapped" not in str(error):
+                raise
         return total
 
     def wait(self) -> None:

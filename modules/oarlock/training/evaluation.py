@@ -1,18 +1,20 @@
 """Episodes on environments of their own."""
 
+import contextlib
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium.wrappers import NormalizeReward
 
 from oarlock.agents.acting import Acting
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Communicator, Policy
 from oarlock.core.types import Episode, Tree
-from oarlock.envs.boundary import Checked, Place, require_finite, seems_finite
+from oarlock.envs.boundary import Checked, Place, Role, require_finite, seems_finite
 from oarlock.envs.carryover import Carryover
 from oarlock.envs.episodes import evaluation_seed
 from oarlock.envs.spaces import map_leaves
@@ -78,23 +80,26 @@ class Evaluator:
         cut_at: int | None = None,
         manner: Manner = Manner(),
         findings: Findings | None = None,
+        role: Role = "eval",
     ) -> None:
         if task.settings.is_exclusive and not task.settings.identify and comm.size > 1:
             raise OarlockError(f"The simulator of {task.name} exists once (env.exclusive), so use one rank.")
-        self.task, self.findings = task, findings or Findings()
+        self.task, self.findings, self._role = task, findings or Findings(), role
         self._policy, self._comm, self._seed = manner.applied(policy, task), comm, seed
-        self._max_steps = cut_at or task.time_limit or max_steps
+        self._max_steps = cut_at or task.longest_episode or max_steps
         self._act = Acting(self._policy, task.observations.zeros(LANES * task.seats), manner.greedy)
         self._envs: list[Checked] = []
+        self._lacking: set[str] = set()  # the normalizers of training that this environment was found not to have
         self._warned = bool(cut_at or task.time_limit)
         self._lanes = 1 if task.settings.is_exclusive else LANES
-        self._may_interfere = task.settings.steps_in_python and comm.rank == 0  # until that has been looked into
+        # Until that has been looked into.
+        self._may_interfere = task.settings.steps_in_python and self._lanes > 1 and comm.rank == 0
         self._opening: list[_Move] = []  # the first steps of the first episode of the last call of `play`
 
     def open(self, count: int) -> None:
         """Make instances, until this rank has that many."""
         while len(self._envs) < min(self._lanes, count):
-            self._envs.append(self.task.make(Place("eval", self._comm.rank + len(self._envs) * self._comm.size)))
+            self._envs.append(self._make(lane=len(self._envs)))
             self._comm.pulse()
 
     def evaluate(self, params: Tree, episodes: int, keep: Keeper | None = None) -> list[Episode]:
@@ -104,7 +109,7 @@ class Evaluator:
         mine = []
         for start in range(0, len(numbers), self._lanes):
             mine += self.play(params, numbers[start : start + self._lanes], self._envs, keep=keep)
-            if self._may_interfere and len(self._envs) > 1:
+            if self._may_interfere and (len(self._envs) > 1 or self._role == "eval"):
                 self._look_for_interference(numbers[start])
         if self.task.settings.is_exclusive:
             self.close()
@@ -141,8 +146,7 @@ class Evaluator:
                 require_finite({"reward": rewards} | obs, lambda at: f"evaluation episode {by_lane[at // seats]}", step)
 
         for number, env in running.items():
-            if self.findings.normalizers:
-                Carryover(env).freeze_at(self.findings.normalizers)
+            self._freeze_normalizers(env)
             write(number % LANES, env.reset(seed=traces[number].seed)[0])
         require_finite_at(0)
         watch()
@@ -181,28 +185,50 @@ class Evaluator:
                 keep(number, trace)
         return list(episodes.values())
 
+    def _make(self, lane: int) -> Checked:
+        return self.task.make(Place(self._role, self._comm.rank + lane * self._comm.size))
+
+    def _freeze_normalizers(self, env: Checked) -> None:
+        missing = Carryover(env).freeze_at(self.findings.normalizers) if self.findings.normalizers else []
+        for name in set(missing) - self._lacking - {NormalizeReward.__name__}:
+            log.warning(f"The policy learned behind {name}, and is played in {self.task.name} without it.")
+        self._lacking.update(missing)
+
     def _look_for_interference(self, number: int) -> None:
-        """Warn if the episode that was just played beside others goes another way, and always the same, when alone."""
+        """Warn if the episode that was just played goes one way whenever it is alone, and another beside others."""
         self._may_interfere = False
-        env, beside_others = self._envs[0], [move[1:] for move in self._opening]
-
-        def alone() -> list[tuple[float, bool]]:
-            env.reset(seed=evaluation_seed(self.task.settings, self._seed, number))
-            outcomes: list[tuple[float, bool]] = []
-            for move in self._opening:
-                _, reward, terminated, truncated, _ = env.step(move.action)
-                outcomes.append((float(reward), bool(terminated or truncated)))
-                self._comm.pulse()
-                if outcomes[-1] != move[1:]:  # the later actions may not be legal from here
-                    break
-            return outcomes
-
-        if (first := alone()) != beside_others and first == alone():
+        played = [move[1:] for move in self._opening]
+        if len(self._envs) > 1:
+            alone = self._play_again(number)
+            interferes = alone != played and alone == self._play_again(number)
+        else:  # the others are those of training, for which a new instance stands in
+            interferes = False
+            with contextlib.suppress(OarlockError), contextlib.closing(self._make(lane=1)) as neighbour:
+                interferes = self._play_again(number, neighbour) != played == self._play_again(number)
+        if interferes:
             log.warning(
                 f"The instances of {self.task.name} change each other's episodes, so its scores may be wrong. If they "
                 "share a simulator that exists once, set env.exclusive=true env.count=1. If they share a random "
                 "number generator, have each draw from its own self.np_random."
             )
+
+    def _play_again(self, number: int, neighbour: Checked | None = None) -> list[tuple[float, bool]]:
+        """The rewards and endings that the opening's actions bring, up to the first that is not as it was.
+
+        The `neighbour` is reset after the first step, which is enough to disturb an episode that it shares.
+        """
+        env, seed = self._envs[0], evaluation_seed(self.task.settings, self._seed, number)
+        env.reset(seed=seed)
+        outcomes: list[tuple[float, bool]] = []
+        for move in self._opening:
+            _, reward, terminated, truncated, _ = env.step(move.action)
+            outcomes.append((float(reward), bool(terminated or truncated)))
+            self._comm.pulse()
+            if outcomes[-1] != move[1:]:  # the later actions may not be legal from here
+                break
+            if neighbour and len(outcomes) == 1:
+                neighbour.reset(seed=seed + 1)
+        return outcomes
 
     def close(self) -> None:
         """The next evaluation makes new environments."""

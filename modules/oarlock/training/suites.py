@@ -12,6 +12,7 @@ from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Communicator, Policy
 from oarlock.core.settings import describe
 from oarlock.core.types import Episode, Tree
+from oarlock.envs.boundary import Role
 from oarlock.envs.episodes import evaluation_seed
 from oarlock.envs.fit import Spaces, require_fit
 from oarlock.envs.settings import EnvSettings
@@ -70,6 +71,7 @@ class SuiteEvaluator:
         max_steps: int,
         manner: Manner,
         findings: Findings,
+        role: Role = "eval",
     ) -> None:
         self.suite, self._seed, self._manner, self._findings = suite, seed, manner, findings
         self.evaluators = {}
@@ -77,9 +79,8 @@ class SuiteEvaluator:
             try:
                 task = Task(entry.env, comm.rank)
                 require_fit(spaces, task)
-                self.evaluators[name] = Evaluator(
-                    task, policy, comm, seed, max_steps, entry.max_steps, manner, findings
-                )
+                limits = max_steps, entry.max_steps
+                self.evaluators[name] = Evaluator(task, policy, comm, seed, *limits, manner, findings, role)
             except OarlockError as error:
                 raise OarlockError(f"Suite {suite.name}, task {name}: {error}" if suite.name else str(error)) from error
             comm.pulse()

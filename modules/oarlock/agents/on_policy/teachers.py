@@ -51,6 +51,11 @@ class Teacher:
             require_fit(self._model, context.task)
         except OarlockError as error:
             raise OarlockError(f"{key}={self._settings.model}: {error}") from error
+        if self._model.lacks_its_normalizer:
+            log.warning(
+                f"{key}={self._settings.model} learned behind NormalizeObservation, and sees this run's observations "
+                "without the statistics that it learned with. agent.normalize_observations has no such limit."
+            )
         self._weights, self._assess = jax.device_put(self._model.weights), assessor(self._model.policy)
         self._carry = self._model.policy.initial_carry(len(context.slots.columns))
         self._checksum = checksum(self._model.weights)
