@@ -7,6 +7,7 @@ import yaml
 
 import jobs
 import oarlock
+from oarlock import OarlockError
 from oarlock.core.settings import Count, build, describe
 from oarlock.entry.composing import CONF
 from oarlock.entry.config import load_config
@@ -124,6 +125,8 @@ def test_a_tuple_reaches_the_environment_as_a_tuple():
     for typed in ("+env.kwargs.size=(3,(4,'(5)'),)", "+env.kwargs={size:{_tuple_:[3,{_tuple_:[4,'(5)']}]}}"):
         assert jobs.task("oddities:Odd-v0", typed).make().unwrapped.size == (3, (4, "(5)"))
     assert load_config(["agent.network.hidden=(8, 8)"], 1)["agent"]["network"]["hidden"] == [8, 8]
+    with pytest.raises(OarlockError, match="round brackets"):
+        jobs.task("oddities:Odd-v0", "+env.kwargs.size=[3,4]")
 
 
 def test_the_configs_of_a_sweep_can_be_shown():

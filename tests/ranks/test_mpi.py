@@ -91,6 +91,26 @@ def test_a_death_before_there_is_a_folder_has_a_report_too():
     assert re.findall(r"Rank \d on", result.stderr) == ["Rank 1 on"] and "crashing.py" in result.stderr
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("rank", [0, 1])
+def test_the_rank_that_died_first_is_named_though_its_sentinel_is_the_last_to_wake(rank):
+    Path("dying.py").write_text(
+        "import os, signal, subprocess, time, psutil\n"
+        "from oarlock.core.launcher import launched\n"
+        "time.sleep(1)\n"
+        f"if launched()[1] == {rank}:\n"
+        "    (sentinel,) = psutil.Process().children()\n"
+        "    sentinel.suspend()\n"
+        "    waking = ['sh', '-c', f'sleep 2; kill -CONT {sentinel.pid}']\n"
+        "    subprocess.Popen(waking, stdout=subprocess.DEVNULL, start_new_session=True)\n"
+        "    os.kill(os.getpid(), signal.SIGKILL)\n"
+        "while True:\n"
+        "    os.write(1, b'output, on which the launcher looks for dead ranks\\n'), time.sleep(0.1)\n"
+    )
+    result = launch("train", "env=dying:Pendulum-v1", script=jobs.OARLOCK, ranks=2, fails=True)
+    assert re.findall(r"Rank \d on", result.stderr) == [f"Rank {rank} on"] and "Another process" not in result.stderr
+
+
 def test_a_rank_stays_awake_once_all_have_arrived():
     """Without cross-memory attach, MPICH moves a long message piece by piece, and only inside its own calls."""
     Path("late.py").write_text(

@@ -188,4 +188,6 @@ class Task:
                 raise OarlockError(f"With env.identify, {self.name} must take slot and role: {reason}") from error
             if not self.settings.kwargs:
                 raise
-            raise OarlockError(f"{self.settings.id} refuses env.kwargs={self.settings.kwargs}: {reason}") from error
+            hint = "\nTo give a tuple, write it in round brackets, as (3,4)." * ("tuple" in reason)
+            refusal = f"{self.settings.id} refuses env.kwargs={self.settings.kwargs}: {reason}"
+            raise OarlockError(refusal + hint) from error

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MARKER = ".reported"  # in the run folder
+_GIVING_WAY_SECONDS = 10
 
 
 @dataclass
@@ -32,6 +33,12 @@ class Reporter:
                 print(f"Error: {report}", file=sys.stderr, flush=True)
         elif first_in_run and self.folder_marker:
             self._append("This run was ended by the failure of another job of its sweep.")
+
+    def give_way(self) -> None:
+        """Wait for the report of a rank on this node that ended earlier, though not for ever."""
+        deadline = time.monotonic() + _GIVING_WAY_SECONDS
+        while self.node_marker and not Path(self.node_marker).exists() and time.monotonic() < deadline:
+            time.sleep(0.02)
 
     def record(self, report: str) -> None:
         """Take a report that the ranks show themselves. It goes to the log once the run has begun to write there."""

@@ -18,6 +18,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from oarlock.ranks.exits import another_ended_first
 from oarlock.ranks.reports import Reporter
 
 _TICK = 0.25
@@ -28,7 +29,7 @@ _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 class Sentinel:
     def __init__(self, rank: int, pid: int) -> None:
         self._name, self._pid = f"Rank {rank} on {socket.gethostname()}", pid
-        self._news: dict[str, Any] = {"seconds": float("inf"), "reporter": {}, "owned": None}
+        self._news: dict[str, Any] = {"seconds": float("inf"), "reporter": {}, "owned": None, "exits": []}
         self._unread = b""
         self._stacks: list[str] = []  # the lines since the last news
         self._next_touch = 0.0
@@ -90,6 +91,9 @@ class Sentinel:
         else:
             cause = f"died of signal {-status} ({signal.strsignal(-status)})"
         hint = " It may have run out of memory, or been ended from outside." * (status in (None, -9) and not stacks)
+        if not stacks and another_ended_first(self._news["exits"]):
+            Reporter(**self._news["reporter"]).give_way()
+            hint = " Another process of its launcher had ended just before it, which may be the cause."
         self._publish(f"{self._name} {cause}, so the job ends.{hint}\n{stacks}".rstrip())
 
     def _exit_status(self) -> int | None:

@@ -18,6 +18,7 @@ import psutil
 
 from oarlock.core.children import python_child
 from oarlock.core.launcher import launched
+from oarlock.ranks.exits import watching_exits
 from oarlock.ranks.launch import World
 from oarlock.ranks.reports import MARKER, Reporter
 from oarlock.stores.run_folder import HEARTBEAT, LOG, holds_run
@@ -38,13 +39,14 @@ class Watchdog:
         arguments = map(str, (rank, os.getpid(), *launcher))
         # The pipe holds the first news before the sentinel exists, so that no kill can come between the two.
         theirs, self._pipe = os.pipe()
-        self._tell(reporter=vars(self.reporter))
         self._had_faulthandler = faulthandler.is_enabled()
         faulthandler.enable(self._pipe)
         faulthandler.register(signal.SIGUSR2, self._pipe)  # writes the stacks even while C code holds the GIL
-        self._sentinel = python_child(
-            "oarlock.ranks.sentinel", *arguments, stdin=theirs, stdout=subprocess.DEVNULL, pass_fds=launcher
-        )
+        with watching_exits() if ranks > 1 else contextlib.nullcontext([]) as exits:
+            self._tell(reporter=vars(self.reporter), exits=exits)
+            self._sentinel = python_child(
+                "oarlock.ranks.sentinel", *arguments, stdin=theirs, stdout=subprocess.DEVNULL, pass_fds=launcher + exits
+            )
         os.close(theirs)
 
     @contextlib.contextmanager
