@@ -21,6 +21,7 @@ def examples():
     shutil.copytree(jobs.ROOT / "examples", ".", dirs_exist_ok=True)
 
 
+@pytest.mark.slow
 def test_an_own_environment_wrapper_network_hook_and_sink_work_together():
     own = ["env=docking:Docking-v0", "env.wrappers=[{_target_:docking.Current,push:0.1}]"]
     own += ["agent.network._target_=gated.Gated", "+agent.network.width=16", "agent.learning_rate=3e-3"]
@@ -32,6 +33,7 @@ def test_an_own_environment_wrapper_network_hook_and_sink_work_together():
     assert json.loads(cli("eval", "run", "--json"))["reward_mean"] == last["reward"]
 
 
+@pytest.mark.slow
 def test_an_own_agent_learns_and_gets_ranks_and_exact_resume_for_free():
     assert len(Path("a2c.py").read_text().splitlines()) < 100
     cli("train", *A2C, "run_dir=long", "total_steps=1e5", "eval.episodes=8", "video.enabled=false")
@@ -48,6 +50,7 @@ def test_an_own_agent_learns_and_gets_ranks_and_exact_resume_for_free():
     np.testing.assert_array_equal(weights("parts"), weights("whole"))
 
 
+@pytest.mark.slow
 def test_the_optuna_search_runs_side_by_side_and_finds_its_scores_again():
     words = ["-m", "--config-dir", "conf", "+search=docking", "env=docking:Docking-v0", *TINY_PPO, "run_dir=search"]
     words += ["total_steps=128", "hydra.sweeper.n_trials=3", "eval.episodes=1", "ranks_per_job=1"]
@@ -58,6 +61,7 @@ def test_the_optuna_search_runs_side_by_side_and_finds_its_scores_again():
     assert cli("train", "run_dir=search", "resume=true").count("is skipped") == 3
 
 
+@pytest.mark.slow
 def test_a_hook_with_a_state_is_checkpointed():
     Path("counting.py").write_text(
         "from oarlock.extend import State\n"

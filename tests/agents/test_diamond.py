@@ -55,6 +55,7 @@ def dreamer(tmp_path_factory):
     return train(tmp_path_factory.mktemp("dreamer") / "run", *SIGNAL, *settings, "eval.episodes=16")
 
 
+@pytest.mark.slow
 def test_a_policy_learns_in_imagination_and_the_video_shows_it_beside_the_truth(dreamer):
     table = rows(dreamer)
     assert [row["grad_steps"] for row in table] == [0, 180, 360, 570, 990]
@@ -71,6 +72,7 @@ def test_a_policy_learns_in_imagination_and_the_video_shows_it_beside_the_truth(
     assert abs(video[:, :4, :4] - video[:, :4, 5:9]).mean() < 0.1 < video[:, :4, :4].std(axis=0).mean()
 
 
+@pytest.mark.slow
 def test_a_world_model_learns_from_a_saved_dataset_alone_and_one_part_can_start_from_a_model(dreamer):
     assert "80 episodes, of 160 steps" in cli("dataset", dreamer, "-o", "my data")
     assert len(minari.MinariDataset("my data/data")[79].observations) == 3
@@ -129,6 +131,7 @@ def test_a_dataset_cannot_have_code_run_to_learn_its_spaces():
         Dataset(".")
 
 
+@pytest.mark.slow
 def test_ranks_and_stops_change_nothing():
     common = [*SIGNAL, "agent.rollout_steps=3", "agent.batch_size=5", "video.enabled=false", "checkpoint.every=1"]
     dreaming = [
@@ -144,11 +147,13 @@ def test_ranks_and_stops_change_nothing():
     jobs.assert_resumes_exactly("on_1/0", 48, pause=1)
 
 
+@pytest.mark.slow
 def test_the_model_free_mode_learns_in_the_real_environment():
     run = train("run", *SIGNAL, "agent.model_free=true", "total_steps=1600", "eval.episodes=16", "video.enabled=false")
     assert rows(run)[-1]["reward"] == 1 and models.read_weights(run / "models/final").keys() == {"actor"}
 
 
+@pytest.mark.slow
 def test_the_atari_config_has_the_papers_sizes(monkeypatch):
     words = ["agent=diamond", "env=ALE/Breakout-v5"]
     monkeypatch.setattr(Context, "fresh_weights", lambda _, initialize: jax.eval_shape(initialize, jax.random.key(0)))
@@ -192,6 +197,7 @@ def test_rows_are_weighted_so_that_each_episode_counts_by_its_job_wide_chance():
     assert np.average([len(episode.reward) == 7 for episode in episodes], weights=weights) == pytest.approx(0.05)
 
 
+@pytest.mark.slow
 def test_a_curriculum_sees_the_episodes_of_a_turn_that_pauses():
     pausing = ("agent.updates_between_saves=2", "agent.first_steps=[40,40]", "total_steps=80", "video.enabled=false")
     last = rows(train("run", *jobs.TINY_DIAMOND, *pausing, "+curriculum.tasks={only:{}}"))[-1]

@@ -17,6 +17,7 @@ from oarlock.stores.trees import read_tree
 SCORED = ("eval.episodes=40", "eval.every=0", "video.enabled=false")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("agent", "steps", "network"),
     [
@@ -33,6 +34,7 @@ def test_learns_pendulum(agent, steps, network):
     assert gymnasium.make("Pendulum-v1").action_space.contains(oarlock.load_policy(run).act(np.array([1, 0, 0.5])))
 
 
+@pytest.mark.slow
 def test_hindsight_solves_what_discrete_sac_alone_cannot():
     settings = ["agent=sac", "env=toys:Bits-v0", "total_steps=15000", "agent.warmup_steps=800", "agent.gamma=0.9"]
     settings += ["agent.network.hidden=[128,64]", "agent.batch_size=128", "agent.rollout_steps=12", "agent.tau=0.05"]
@@ -42,6 +44,7 @@ def test_hindsight_solves_what_discrete_sac_alone_cannot():
     assert rows(jobs.learn("without", *settings, "agent.her=null"))[-1]["success_rate"] < 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "agents"),
     [
@@ -94,6 +97,7 @@ def test_observation_noise_is_seeded_clipped_and_spares_goals():
     assert obs["observation"] != 0 and (obs["achieved_goal"], obs["desired_goal"]) == (0, -1)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not ctypes.util.find_library("OSMesa"), reason="needs libosmesa6")
 def test_fetch_is_filmed_without_a_display():
     settings = ("agent=sac", "env=FetchReach-v4", "+env.kwargs.max_episode_steps=5", "env.count=1", "total_steps=10")

@@ -26,6 +26,7 @@ def teacher(tmp_path_factory):
     return train(run, *RECURRENT, *QUICK, MENU, "total_steps=6400", "eval.episodes=16", "video.enabled=false")
 
 
+@pytest.mark.slow
 def test_an_lstm_recalls_a_cue_under_masks_with_mixed_actions_also_when_loaded_exported_or_replayed(teacher):
     assert rows(teacher)[-1]["reward"] > 2.8
     cli("export", teacher, "--onnx", "policy.onnx")
@@ -50,6 +51,7 @@ def test_an_lstm_recalls_a_cue_under_masks_with_mixed_actions_also_when_loaded_e
     assert Replay(next(Path("kept").glob("*/*"))).play(env, lambda: None)[0] > 2.5
 
 
+@pytest.mark.slow
 def test_a_teacher_halves_the_steps_to_its_score(teacher):
     def steps(run, *settings):
         watched = ("seed=1", "total_steps=1280", "schedule_steps=6400", "eval.episodes=16", "eval.every=1")
@@ -59,6 +61,7 @@ def test_a_teacher_halves_the_steps_to_its_score(teacher):
     assert steps("student", f"agent.teachers=[{teacher}]") <= steps("alone") / 2
 
 
+@pytest.mark.slow
 def test_a_shared_gru_learns_while_agents_come_and_go_and_is_filmed():
     settings = (*RECURRENT, *QUICK, TEAM, "+env.kwargs.masked=false", "agent.memory=gru", "agent.minibatch_size=96")
     last = rows(train("run", *settings, "total_steps=8000", "eval.episodes=10"))[-1]
@@ -72,6 +75,7 @@ def test_a_shared_gru_learns_while_agents_come_and_go_and_is_filmed():
     assert total == 13
 
 
+@pytest.mark.slow
 def test_ranks_and_stops_change_nothing_with_everything_switched_on(teacher):
     common = [*RECURRENT, "log.every=1", "checkpoint.every=1", "checkpoint.keep=9", "env.stagger=3", "env.levels=50"]
     common += ["curriculum.sampling=progress", "curriculum.refresh=3", "curriculum.score_range=[-1,4]"]
@@ -93,6 +97,7 @@ def test_ranks_and_stops_change_nothing_with_everything_switched_on(teacher):
     assert not [name for name in last if "waiter" in name or "table" in name]
 
 
+@pytest.mark.slow
 def test_segments_start_from_the_state_that_acted_and_a_frozen_actor_stays():
     frozen = ("agent.learning_rate=0", "+agent.critic.learning_rate=0.01", "agent.minibatch_size=30")
     run = train("run", *RECURRENT, *frozen, "agent.segment_steps=5", "total_steps=256", "checkpoint.every=128")
@@ -105,6 +110,7 @@ def test_segments_start_from_the_state_that_acted_and_a_frozen_actor_stays():
         oarlock.train("run_dir=run", "resume=true", "agent.l2_to_initial=1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "illegal"),
     [(TINY_PPO, False), ((*TINY_PPO, "env.masks=false"), True), (("agent=sac", *TINY_OFF_POLICY), False)],
@@ -114,6 +120,7 @@ def test_taxis_masks_are_used_by_themselves(settings, illegal):
     assert (rows(train("run", *taxi, *settings, "total_steps=256"))[-1]["env/illegal"] > 0) == illegal
 
 
+@pytest.mark.slow
 def test_learning_progress_prefers_the_locks_that_can_be_learned_and_starves_none():
     settings = (*LOCKS, "+curriculum.buckets.length=[1,2,9,10]", "curriculum.sampling=progress", "eval.episodes=0")
     table = rows(train("run", *settings, "agent.rollout_steps=64", "total_steps=1e4", "log.every=1"))

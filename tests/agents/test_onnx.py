@@ -16,6 +16,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_onnxruntime_acts_as_the_saved_policy_does(case):
     (name, *kwargs), settings = CASES[case]

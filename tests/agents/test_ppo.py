@@ -11,10 +11,12 @@ from jobs import TINY_PPO, rows, train, weights
 from toys import ACTION_SPACES, Guess
 
 
+@pytest.mark.slow
 def test_learns_cartpole():
     assert rows(jobs.learn("run", "env=CartPole-v1", "total_steps=4e4", "eval.episodes=8"))[-1]["reward"] >= 475
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("actions", ACTION_SPACES)
 def test_learns_every_kind_of_action_and_the_saved_policy_agrees(actions):
     settings = ("env=toys:Guess-v0", f"+env.kwargs.actions={actions}", "agent.learning_rate=0.01", "agent.epochs=4")
@@ -26,6 +28,7 @@ def test_learns_every_kind_of_action_and_the_saved_policy_agrees(actions):
     assert env.action_space.contains(policy.act(obs, info=info, greedy=False))
 
 
+@pytest.mark.slow
 def test_ranks_do_not_change_the_experiment():
     # The 20 rows of a minibatch come unevenly from 8 slots, which lie unevenly on 3 ranks.
     uneven = ["agent.rollout_steps=25", "agent.minibatch_size=20", "agent.epochs=2", "agent.learning_rate=1e-3"]
@@ -40,6 +43,7 @@ def test_ranks_do_not_change_the_experiment():
     assert 3 * 4 < rows("on_3/1")[-1]["grad_steps"] < 3 * 4 * 30
 
 
+@pytest.mark.slow
 def test_the_same_command_gives_the_same_bits_with_or_without_evaluation_and_video():
     plain = train("plain", *TINY_PPO, "total_steps=512", ranks=2)
     watched = train(
@@ -73,6 +77,7 @@ def test_sizes_are_rounded_with_a_log_line():
     assert "total_steps is rounded up to 256" in Path("run/train.log").read_text()
 
 
+@pytest.mark.slow
 def test_nothing_is_compiled_after_the_first_turn(caplog):
     jax.clear_caches()
     with jax.log_compiles(), caplog.at_level(logging.WARNING):

@@ -20,6 +20,7 @@ PUZZLE = (*TINY_PPO, "env=puzzle:Sliding", "env.backend=jax", "+env.kwargs={scra
 PUZZLE += ("agent.gamma=0.9", "agent.normalize_observations=false", "video.enabled=false")
 
 
+@pytest.mark.slow
 def test_imitating_the_search_is_enough_to_learn_on_any_ranks_and_resumes_exactly():
     # At this weight, PPO's own loss hardly counts.
     settings = [
@@ -35,6 +36,7 @@ def test_imitating_the_search_is_enough_to_learn_on_any_ranks_and_resumes_exactl
     jobs.assert_resumes_exactly("on_1/0", 384)
 
 
+@pytest.mark.slow
 def test_search_in_evaluation_alone_solves_what_an_untrained_policy_cannot():
     run = train("run", *PUZZLE, "agent.learning_rate=0", "total_steps=1", "eval.episodes=16", "eval.search=24")
     assert rows(run)[-1]["reward"] == 1 > json.loads(cli("eval", run, "--json"))["reward_mean"]
@@ -65,12 +67,14 @@ def needle_search(simulations, explores, reward_scale):
     return jax.jit(lambda: search(weights, state, task.observations.zeros(64), keys, explores))()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("explores", [True, False])
 def test_in_training_the_actions_with_the_lowest_priors_are_tried_too(explores):
     found = np.mean(needle_search(16, explores, no_moments(())).action == 19)
     assert 0.6 < found < 0.95 if explores else found == 0  # 16 of the 20 are tried
 
 
+@pytest.mark.slow
 def test_before_the_first_reward_the_searchs_values_are_on_the_critics_scale():
     scale = {"count": np.array(128.0), "mean": np.array(0.0), "variance": np.array(0.0)}
     assert 5 < (needle_search(16, True, scale).value / spread(scale)).max() <= 10  # the limit of a scaled reward

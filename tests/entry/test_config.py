@@ -79,6 +79,7 @@ def test_three_ranks_report_a_mistake_once(mistake, words):
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 def test_a_missing_extra_is_named(monkeypatch):
     Path("mujoco.py").write_text("raise ModuleNotFoundError(\"No module named 'mujoco'\")")
     result = jobs.launch("env=Hopper-v5", env={"PYTHONPATH": str(Path.cwd())}, fails=True)
@@ -159,6 +160,7 @@ def own_agent(*lines):
     return "config_dir=conf", "agent=mine", "env=CartPole-v1"
 
 
+@pytest.mark.slow
 def test_the_banner_names_a_parents_tuned_file_that_is_not_in_use():
     run = jobs.train("run", *own_agent(), *jobs.TINY_PPO[1:], "total_steps=1")
     assert "conf/tuned/ppo/CartPole-v1.yaml is not in use. The line 'tuned_like: ppo'" in jobs.log(run)

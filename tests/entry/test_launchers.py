@@ -74,6 +74,7 @@ def put_first_on_path(mpirun):
         Path(program.name).symlink_to(program)
 
 
+@pytest.mark.slow
 def test_a_requeued_slurm_job_goes_on_where_it_saved():
     Path("mpi_scripts").symlink_to(jobs.ROOT / "mpi_scripts")
     launcher = " ".join([*jobs.MPIRUN, "-n", "2"])
@@ -150,6 +151,7 @@ def test_only_srun_is_told_the_cpus_per_task(launcher, told):
     assert jobs.finish(job).stdout.strip() == told
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ranks", [1, 2] if jobs.MPIRUN is jobs.MPICH else [1])  # Open MPI kills its ranks on Ctrl-C
 def test_ctrl_c_saves_and_a_second_job_cannot_share_the_folder(ranks):
     job = jobs.start(*ENDLESS, "run_dir=run", ranks=ranks)

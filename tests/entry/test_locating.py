@@ -66,6 +66,7 @@ def served(monkeypatch):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_an_artifact_is_a_model_and_an_absent_one_is_named(served):
     run = jobs.train("run", *jobs.TINY_PPO, "total_steps=128")
     served |= {file.name: file.read_bytes() for file in (run / "models/final").iterdir()}

@@ -18,6 +18,7 @@ from jobs import QUIET, TINY_PPO
 from oarlock.stores.run_folder import default_run_dir
 
 
+@pytest.mark.slow
 def test_eight_ranks_learn_pendulum_and_leave_one_whole_folder():
     result = jobs.launch("agent=ppo", ranks=8, env=jobs.OPTIMIZED)
     assert result.stdout.count("conf/tuned/ppo/Pendulum-v1.yaml") == 1
@@ -48,6 +49,7 @@ def test_eight_ranks_learn_pendulum_and_leave_one_whole_folder():
     assert np.sum(rewards) / 10 > -300
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_even_under_mpirun():
     ours, theirs = pty.openpty()
     command = jobs.command(*TINY_PPO, "eval.episodes=0", "total_steps=512", ranks=2)
@@ -72,6 +74,7 @@ def test_jobs_of_the_same_second_get_separate_folders():
     assert len(folders) == 20 and {folder.parent for folder in folders} == {Path("runs/ALE_Pong-v5/ppo")}
 
 
+@pytest.mark.slow
 def test_the_wheel_trains_away_from_the_checkout():
     uv = [sys.executable, "-m", "uv"]
     subprocess.run([*uv, "pip", "install", "--quiet", "--no-deps", "--target", "site", jobs.ROOT], check=True)

@@ -42,6 +42,7 @@ def query(path, sql):
         return db.execute(sql).fetchall()
 
 
+@pytest.mark.slow
 def test_eval_gives_the_runs_own_score_and_the_same_on_3_ranks_and_a_replay_repeats_it():
     greedy = json.loads(cli("eval", "run", "--episodes", 11, "--json"))
     assert (greedy["model"], greedy["env"], greedy["reward_mean"]) == ("run", "Pendulum-v1", rows("run")[-1]["reward"])
@@ -168,6 +169,7 @@ def test_a_mistake_is_named(words, message):
         cli(*words.split())
 
 
+@pytest.mark.slow
 def test_a_model_knows_its_parent_and_generation_across_a_resume():
     train("child", *TINY_PPO, "total_steps=128", "init_from=run")
     train("grandchild", *TINY_PPO, "total_steps=128", "init_from=child")

@@ -16,6 +16,7 @@ def statuses(folder):
     return {record.parent.name: jobs.status(record.parent) for record in Path(folder).glob("*/run.json")}
 
 
+@pytest.mark.slow
 def test_teams_of_ranks_run_the_jobs_that_one_process_would():
     result = jobs.launch("-m", "seed=0,1,2", "ranks_per_job=2", *TINY, ranks=4)
     assert [path.name for path in Path().iterdir()] == ["runs"]
@@ -32,12 +33,14 @@ def test_teams_of_ranks_run_the_jobs_that_one_process_would():
         assert re.findall(r"seed (\d)", jobs.log(run)) == [str(seed)]
 
 
+@pytest.mark.slow
 def test_a_failure_in_one_team_ends_the_sweep_with_one_report():
     settings = ("env=toys:Faulty-v0", "+env.kwargs={fault:raise,rank:1}", "total_steps=1e9", "ranks_per_job=1")
     result = jobs.launch("-m", "seed=0,1", *TINY, *settings, "run_dir=sweep", ranks=2, fails=True)
     assert result.stderr.count("RuntimeError: the simulator broke") == 1 and "Rank 1 on" in result.stderr
 
 
+@pytest.mark.slow
 def test_an_interrupted_sweep_goes_on_skips_what_is_finished_and_can_grow():
     words = ("train", "-m", *TINY, jobs.signalling(), "run_dir=my sweep", "agent.gamma=0.9,0.99")
     cli(*words, "agent.gamma=0.9,0.8")
@@ -62,6 +65,7 @@ def test_an_interrupted_sweep_goes_on_skips_what_is_finished_and_can_grow():
     assert "has finished already" in cli("train", "run_dir=my sweep", "resume=true", "agent.gamma=0.7")
 
 
+@pytest.mark.slow
 def test_a_job_that_diverges_fails_alone():
     settings = ("env=toys:Faulty-v0", "+env.kwargs.fault=huge_reward,null", "agent.scale_rewards=false")
     with pytest.raises(OarlockError, match="diverged, and the others have finished: env.kwargs.fault=huge_reward"):

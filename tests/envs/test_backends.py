@@ -45,6 +45,7 @@ def test_worker_counts_follow_the_cores_and_the_sizes():
     assert [worker_count(*sizes) for sizes in ((8, 1), (2, 16), (8, 4), (8, 7), (10, 4))] == [1, 2, 4, 4, 4]
 
 
+@pytest.mark.slow
 def test_workers_give_what_the_rank_itself_would_and_take_over_its_episodes(worker):
     alone, apart = worker("CartPole-v1"), worker("CartPole-v1", "env.backend=process", "env.workers=3")
     assert len(workers_of(psutil.Process())) == 3 and len(apart.envs.groups) == 2
@@ -75,6 +76,7 @@ def test_a_crashed_worker_is_reported(worker, fault, message):
         worker("toys:Faulty-v0", *settings, slots=Slots(2)).collect({}, 30)
 
 
+@pytest.mark.slow
 def test_a_stuck_worker_under_mpi_ends_the_job_with_its_stack_and_dies_with_its_rank():
     settings = ("env=toys:Faulty-v0", "+env.kwargs={fault:sleep,at:60}", "env.backend=process", "hang_timeout=4")
     job = jobs.start("run_dir=run", *QUIET, *TINY_PPO, *settings, "env.workers=1", ranks=2)
@@ -114,6 +116,7 @@ def test_envpool_makes_up_no_step_between_episodes_and_its_slots_ignore_their_ra
     np.testing.assert_array_equal(apart.obs["vector"], obs[:, [1, 4]])
 
 
+@pytest.mark.slow
 def test_an_envpool_run_is_evaluated_and_filmed_and_restarts_its_episodes_on_resume():
     train("run", *TINY_PPO, "env=CartPole-v1", "env.backend=envpool", "total_steps=128", "eval.episodes=2")
     assert rows("run")[-1]["reward"] > 5 and Path("run/videos/step_128.mp4").exists()
@@ -123,12 +126,14 @@ def test_an_envpool_run_is_evaluated_and_filmed_and_restarts_its_episodes_on_res
         oarlock.train("run_dir=run", "resume=true", "env.backend=sync")
 
 
+@pytest.mark.slow
 def test_gymnax_cartpole_is_solved_and_filmed():
     run = jobs.learn("run", "env=CartPole-v1", "env.backend=jax", "total_steps=1e6", "eval.episodes=2")
     assert rows(run)[-1]["reward"] >= 475
     assert imageio_ffmpeg.count_frames_and_secs(next(run.glob("videos/*.mp4")))[0] > 475
 
 
+@pytest.mark.slow
 def test_a_compiled_run_resumes_exactly():
     settings = ("agent=ddpg", *TINY_OFF_POLICY, *JAX_TOY, "+env.kwargs.ends_at=7", "total_steps=240")
     jobs.assert_resumes_exactly(train("whole", *settings, "checkpoint.every=120", "agent.noise_correlation=0.5"), 120)

@@ -111,6 +111,7 @@ def test_an_environments_own_exception_keeps_its_traceback_and_names_its_slot():
         collector("toys:Faulty-v0", "+env.kwargs={fault:raise,at:2}").collect({}, 5)
 
 
+@pytest.mark.slow
 def test_no_json_file_has_a_bare_nan_or_infinity():
     settings = ("env=oddities:Odd-v0", "+env.kwargs={odd:nan_success,size:inf}", "log.formats=[json]")
     run = train("run", *FILMED, *settings, "video.enabled=false")

@@ -57,6 +57,7 @@ def test_a_state_that_cannot_be_saved_is_refused_before_training():
         jobs.task("oddities:Unsavable-v0")
 
 
+@pytest.mark.slow
 def test_gymnasiums_normalizers_resume_exactly(normalized):
     jobs.assert_resumes_exactly(normalized, 256)
 
@@ -97,11 +98,13 @@ def test_a_run_that_starts_from_a_model_starts_from_its_statistics(normalized):
     assert statistics["normalizer NormalizeReward 1"]["count"] == pytest.approx(384 + 128, abs=0.01)
 
 
+@pytest.mark.slow
 def test_the_normalizers_do_not_depend_on_the_ranks(normalized):
     on_3 = train("on_3", *SAVED, *SCORED, "env.backend=process", "env.workers=1", ranks=3)
     assert rows(on_3)[-1]["reward"] == pytest.approx(rows(normalized)[-1]["reward"], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_resume_that_only_finishes_a_run_keeps_the_statistics_in_its_models(normalized):
     run = shutil.copytree(normalized, Path("run"))
     index = run / "checkpoints/step_384/checkpoint.json"
@@ -112,6 +115,7 @@ def test_a_resume_that_only_finishes_a_run_keeps_the_statistics_in_its_models(no
     np.testing.assert_equal(*(models.read_card(each / "models/final")["normalizers"] for each in (run, normalized)))
 
 
+@pytest.mark.slow
 def test_a_policy_that_is_played_or_teaches_without_its_normalizer_gets_a_warning(normalized):
     Path("bare.yaml").write_text("{episodes: 1, tasks: {bare: {wrappers: []}}}")
     assert "behind NormalizeObservation, and is played" in cli(

@@ -32,6 +32,7 @@ def test_instances_that_change_each_others_episodes_get_a_warning_with_the_way_o
     assert log.count("change each other's episodes") == 1 and "env.exclusive=true" in log
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["sync", "process"])
 def test_training_evaluation_and_filming_take_turns_at_an_exclusive_simulator(backend):
     exclusive = (*SHARED, "+env.kwargs.one_client=true", "env.exclusive=true", f"env.backend={backend}")

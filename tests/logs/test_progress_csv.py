@@ -184,6 +184,7 @@ def test_a_short_open_line_from_a_spreadsheet_is_kept_up_to_the_checkpoint(clean
     assert [row["timesteps"] for row in resumed(20)] == [*kept, 4000]
 
 
+@pytest.mark.slow
 def test_a_run_goes_on_from_a_table_that_a_spreadsheet_saved():
     run = jobs.train("run", *jobs.TINY_PPO, "env.count=2", "total_steps=64", "log.every=32")
     before = read_rows(TABLE)

@@ -43,6 +43,7 @@ def offline_run(run_dir="run"):
     return next(record.run for record in records(file) if record.HasField("run"))
 
 
+@pytest.mark.slow
 def test_an_offline_run_holds_the_csv_the_video_and_the_models_across_a_resume(monkeypatch):
     monkeypatch.setenv("HOME", str(Path("home").absolute()))
     jobs.arm()
@@ -71,6 +72,7 @@ def test_an_offline_run_holds_the_csv_the_video_and_the_models_across_a_resume(m
     assert not [file for file in Path("home").rglob("*") if file.is_file()]
 
 
+@pytest.mark.slow
 def test_a_server_that_never_answers_delays_nothing_but_the_exit(monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
@@ -185,6 +187,7 @@ def uploaded(monkeypatch):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_the_documented_command_uploads_a_resumed_offline_run_whole(uploaded, monkeypatch):
     run_dir = Path("runs/mine").absolute()
     run_dir.mkdir(parents=True)

@@ -27,6 +27,7 @@ def test_encoders_have_their_papers_sizes(kind, shape, size):
     assert sum(x.size for x in jax.tree.leaves(params)) == size
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "agent",
     [
@@ -58,6 +59,7 @@ def test_pooling_agrees_with_flax_on_odd_and_even_sides():
     np.testing.assert_array_equal(jax.jit(max_pool)(x), nn.max_pool(x, (3, 3), (2, 2), "SAME"))
 
 
+@pytest.mark.slow
 def test_rollouts_in_host_memory_give_the_same_updates():
     settings = (*TINY_PPO, "total_steps=256", "agent.recompute_advantages=true")
     np.testing.assert_allclose(
@@ -65,6 +67,7 @@ def test_rollouts_in_host_memory_give_the_same_updates():
     )
 
 
+@pytest.mark.slow
 def test_atari_works_with_no_settings_and_resumes_in_mid_episode():
     tiny = ("env.count=1", "agent.rollout_steps=8", "agent.epochs=1", "total_steps=8", "eval.max_steps=5")
     run = train("run", "env=ALE/Pong-v5", *tiny, "eval.episodes=1")

@@ -18,6 +18,7 @@ from oarlock.core.launcher import launched
 from oarlock.ranks.watchdog import Watchdog
 
 
+@pytest.mark.slow
 def test_collectives_on_3_ranks():
     on_ranks(
         3,
@@ -53,6 +54,7 @@ def test_ranks_sleep_while_rank_0_is_busy():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "rank"), [("raise", "null"), ("exit", 1)])
 def test_any_failure_ends_the_whole_job(fault, rank):
     settings = ("env=toys:Faulty-v0", f"+env.kwargs={{fault:{fault},rank:{rank}}}", "run_dir=run")
@@ -69,6 +71,7 @@ def test_any_failure_ends_the_whole_job(fault, rank):
         assert f"Rank {rank} on " in text if fault == "exit" else "RuntimeError: the simulator broke" in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "rank", "cause"),
     [("segfault", 1, "died of signal 11|crashed"), ("vanish", 1, "exited with status 0|left"), ("kill", 0, "9|killed")],
@@ -83,6 +86,7 @@ def test_a_death_has_one_report_on_screen_and_in_the_log(fault, rank, cause):
         assert bool(re.search(r'toys.py", line \d+ in step', text)) == (fault == "segfault")
 
 
+@pytest.mark.slow
 def test_a_death_before_there_is_a_folder_has_a_report_too():
     Path("crashing.py").write_text("import ctypes, os\nfrom oarlock.core.launcher import launched\n")
     with Path("crashing.py").open("a") as file:
@@ -111,6 +115,7 @@ def test_the_rank_that_died_first_is_named_though_its_sentinel_is_the_last_to_wa
     assert re.findall(r"Rank \d on", result.stderr) == [f"Rank {rank} on"] and "Another process" not in result.stderr
 
 
+@pytest.mark.slow
 def test_a_rank_stays_awake_once_all_have_arrived():
     """Without cross-memory attach, MPICH moves a long message piece by piece, and only inside its own calls."""
     Path("late.py").write_text(
@@ -176,6 +181,7 @@ def test_children_do_not_take_themselves_for_ranks(monkeypatch):
     assert "PATH" in child_environment()
 
 
+@pytest.mark.slow
 def test_a_failure_while_the_logs_are_being_opened_reaches_the_log():
     Path("sinking.py").write_text("class Sink:\n    write = close = None\n    def __init__(self, folder): 1 / 0\n")
     launch(

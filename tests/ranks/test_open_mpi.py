@@ -10,6 +10,7 @@ import pytest
 import jobs
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which(jobs.OPEN_MPI[0]), reason="needs openmpi-bin")
 def test_the_core_holds_under_open_mpi(tmp_path):
     chosen = "chosen_ones or collectives_on_3 or (any_failure and exit) or (stuck and gil) or saved_on_2_ranks"

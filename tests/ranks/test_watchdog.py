@@ -7,6 +7,7 @@ import jobs
 from jobs import QUIET, TINY_PPO
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("fault", "ranks"), [("hold_the_gil", 2), ("freeze", 2), ("sleep", 1)])
 def test_a_stuck_rank_is_named_with_its_stack(fault, ranks):
     settings = (
@@ -23,12 +24,14 @@ def test_a_stuck_rank_is_named_with_its_stack(fault, ranks):
     assert Path("run/heartbeat").stat().st_mtime < float(Path("fault_time").read_text()) + 2 < time.time()
 
 
+@pytest.mark.slow
 def test_a_slow_video_is_no_hang():
     settings = ("env=toys:Slow-v0", "+env.kwargs.seconds=0.6", "total_steps=128", "run_dir=run", "hang_timeout=3")
     jobs.launch(*TINY_PPO, *settings, "eval.episodes=1", ranks=2)
     assert Path("run/videos/step_128.mp4").exists()
 
 
+@pytest.mark.slow
 def test_a_wait_outlasts_a_rank_that_works_but_not_one_that_is_gone():
     result = jobs.on_ranks(
         2,

@@ -30,6 +30,7 @@ def in_the_study():
     sys.path.append(str(Path.cwd()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_stored_model_acts_alike(name):
     np.testing.assert_allclose(STORE["actions_of"](Path("runs", name)), EXPECTED[name]["actions"], atol=1e-5)
@@ -51,6 +52,7 @@ def test_a_stored_run_resumes_as_it_did_in_its_release(name):
             assert ours["weights"][path] == pytest.approx(summary, rel=1e-4, abs=1e-3), path
 
 
+@pytest.mark.slow
 def test_a_stored_sweep_skips_its_finished_jobs_and_takes_another():
     said = cli("train", "run_dir=sweep", "resume=true", "seed=0,1,2")
     assert said.count("is skipped") == 2 and jobs.status("sweep/seed-2") == "finished"

@@ -2,11 +2,13 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import jobs
 import oarlock
 
 
+@pytest.mark.slow
 def test_a_run_of_format_2_acts_and_resumes_in_mid_episode():
     shutil.copytree(Path(__file__).with_name("format_2"), "run")
     assert oarlock.load_policy("run/checkpoints/step_32").act(np.zeros(3)).shape == (1,)

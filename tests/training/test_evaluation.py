@@ -1,11 +1,14 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import jobs
 from jobs import TINY_PPO, rows, train
 from oarlock.stores import models
 
 
+@pytest.mark.slow
 def test_scores_do_not_depend_on_the_ranks():
     frozen = (*TINY_PPO, "agent.learning_rate=0", "agent.normalize_observations=false", "video.enabled=false")
     one, three = (rows(train(f"on_{n}", *frozen, "total_steps=128", "eval.episodes=11", ranks=n))[-1] for n in (1, 3))
@@ -13,6 +16,7 @@ def test_scores_do_not_depend_on_the_ranks():
     assert (one["reward"], one["eval/reward_std"]) == (three["reward"], three["eval/reward_std"])
 
 
+@pytest.mark.slow
 def test_an_endless_environment_that_cannot_render_still_finishes_and_says_so_once():
     periods = ("total_steps=256", "eval.every=128", "video.every=128")
     run = train("run", *TINY_PPO, *periods, "env=toys:Counter-v0", "eval.episodes=2", "eval.max_steps=50")

@@ -1,8 +1,11 @@
 from pathlib import Path
 
+import pytest
+
 import jobs
 
 
+@pytest.mark.slow
 def test_episodes_and_metrics_are_pooled_over_the_ranks_that_have_them():
     Path("nvidia-smi").write_text("#!/bin/sh\necho '10, 1'; echo '30, 2'; echo '[N/A], 9'")
     Path("nvidia-smi").chmod(0o755)

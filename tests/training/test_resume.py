@@ -40,6 +40,7 @@ def assert_same(run, reference):
     assert rows(run) == rows(reference)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["Pendulum-v1", "Hopper-v5", "FetchPush-v4"])
 @pytest.mark.parametrize("agent", AGENTS)
 def test_a_stop_in_mid_episode_leaves_no_trace(agent, env):
@@ -55,6 +56,7 @@ def test_a_stop_in_mid_episode_leaves_no_trace(agent, env):
     assert "restart" not in jobs.log("parts")
 
 
+@pytest.mark.slow
 def test_a_run_saved_on_2_ranks_goes_on_under_3_and_under_1_with_its_whole_replay():
     settings = ("agent=sac", *TINY_OFF_POLICY, "total_steps=320", "log.every=240", signalling("SIGTERM", at=20, rank=1))
     whole = train("whole", *settings)
@@ -74,11 +76,13 @@ def test_a_run_saved_on_2_ranks_goes_on_under_3_and_under_1_with_its_whole_repla
             assert (len(old), len(new)) == (20, 40) and (new[:20] == old).all()
 
 
+@pytest.mark.slow
 def test_a_short_soak():
     soak = [sys.executable, jobs.ROOT / "benchmarks/soak.py", "sac", "--kills=3", f"--mpirun={' '.join(jobs.MPIRUN)}"]
     assert "identical" in subprocess.run(soak, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
+@pytest.mark.slow
 def test_a_larger_total_extends_a_run_without_a_jump_in_a_schedule_that_was_typed():
     whole = train("whole", *SAVED, "total_steps=640", "schedule_steps=384")
     resume(train("run", *SAVED, "schedule_steps=384"), "total_steps=640")
@@ -89,6 +93,7 @@ def test_a_larger_total_extends_a_run_without_a_jump_in_a_schedule_that_was_type
     assert len(json.loads(Path("run/run.json").read_text())["earlier_launches"]) == 2
 
 
+@pytest.mark.slow
 def test_the_same_command_starts_and_resumes_and_max_minutes_stops_it():
     settings = (*SAVED, "resume=true", "+env.kwargs.g=9", "scale_with_ranks=true", "max_minutes=1e-4")
     settings += ("resume=yes", "checkpoint.every=${log.every}", "run_dir=ru${wandb.group}", "wandb.group=n")
@@ -97,6 +102,7 @@ def test_the_same_command_starts_and_resumes_and_max_minutes_stops_it():
     assert_same("run", train("whole", *SAVED, "+env.kwargs.g=9"))
 
 
+@pytest.mark.slow
 def test_a_saved_config_that_went_through_a_windows_editor_resumes():
     config = train("run", *SAVED, "max_minutes=1e-4") / "config.yaml"
     edited = (
@@ -106,6 +112,7 @@ def test_a_saved_config_that_went_through_a_windows_editor_resumes():
     assert resume("run").status == "finished"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", ["slots_0.safetensors", "shared.safetensors", "checkpoint.json"])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(file):
     shutil.copytree(train("run", *SAVED), "whole")
@@ -116,6 +123,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(file):
     assert_same("run", "whole")
 
 
+@pytest.mark.slow
 def test_what_cannot_be_resumed_is_refused_by_name_and_nothing_changes():
     arm()
     train("run", *SAVED, "total_steps=1000", signalling(at=20))
@@ -170,12 +178,14 @@ def test_a_full_disk_leaves_the_earlier_checkpoints_whole():
     assert [path.name for path in Path("checkpoints").iterdir()] == ["step_1"]
 
 
+@pytest.mark.slow
 def test_an_environment_that_cannot_be_restored_restarts_and_says_so_once():
     train("run", *SAVED, "env=toys:Unseeded-v0", "max_minutes=1e-4")
     resume("run", "max_minutes=null")
     assert jobs.log("run").count("8 environments could not be brought back") == 1 and jobs.status("run") == "finished"
 
 
+@pytest.mark.slow
 def test_without_its_replay_a_run_refills_it_and_makes_no_burst_of_updates():
     run = train(
         "run",
@@ -202,6 +212,7 @@ def test_divergence_keeps_the_last_good_checkpoint(fault, message):
     assert checkpoint.name == "step_128" and np.isfinite(weights(checkpoint)).all()
 
 
+@pytest.mark.slow
 def test_init_from_takes_all_weights_or_some():
     teacher = models.read_weights(train("teacher", *SAVED) / "models/final")
     frozen = (*SAVED, "seed=1", "agent.learning_rate=0", "init_from=teacher")
@@ -217,6 +228,7 @@ def test_init_from_takes_all_weights_or_some():
     assert yaml.safe_load(Path("part/config.yaml").read_text())["init_parts"] == ["actor"]
 
 
+@pytest.mark.slow
 def test_a_loaded_policy_collects_the_warm_up_also_after_a_resume():
     """The parent has no noise and has not learned, so its actions are near 0, where random ones are spread out."""
     quiet = ("agent=ddpg", *TINY_OFF_POLICY, "agent.noise_std=0", "agent.warmup_steps=999", "total_steps=40")
@@ -226,6 +238,7 @@ def test_a_loaded_policy_collects_the_warm_up_also_after_a_resume():
     assert len(own) == 80 and abs(own).max() < 0.3 < random.std()
 
 
+@pytest.mark.slow
 def test_the_banner_lists_what_differs_from_the_parent():
     noise = "env.wrappers=[{_target_:oarlock.envs.wrappers.ObservationNoise,std:0.1}]"
     train("parent", *TINY_PPO, "total_steps=1", "agent.gamma=0.5", noise)

@@ -33,6 +33,7 @@ def resume(run, *settings):
     return oarlock.train(f"run_dir={run}", "resume=true", *settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("settings", "step"), [((), 384), (("eval.every=128", "+env.kwargs.at=32"), 256)])
 def test_a_failed_evaluation_loses_no_training_and_a_resume_makes_it(settings, step):
     whole = train("whole", *FRAGILE, *settings)
@@ -58,6 +59,7 @@ def test_a_crash_in_the_last_video_loses_nothing_and_another_seed_cannot_take_th
     np.testing.assert_array_equal(weights("run"), final)
 
 
+@pytest.mark.slow
 def test_a_users_hook_that_fails_at_the_end_loses_no_training():
     Path("ending.py").write_text(
         "import os\n"
@@ -78,6 +80,7 @@ def test_a_users_hook_that_fails_at_the_end_loses_no_training():
     assert rows("run") == rows(whole) and saved("run") == saved(whole) == ["step_384"]
 
 
+@pytest.mark.slow
 def test_a_run_with_a_final_model_and_no_checkpoint_keeps_its_models_and_rows():
     run = train("run", *SHORT)
     shutil.rmtree(run / "checkpoints")
@@ -87,6 +90,7 @@ def test_a_run_with_a_final_model_and_no_checkpoint_keeps_its_models_and_rows():
     assert len(rows(run)) == 3 and (run / "models/final/policy.json").exists()
 
 
+@pytest.mark.slow
 def test_a_start_afresh_keeps_the_best_model_and_refuses_other_settings():
     arm()
     with pytest.raises(RuntimeError):

@@ -17,6 +17,7 @@ def test_the_rate_is_the_share_won_in_training_and_in_evaluation():
         assert row["train/success_rate_mean"] == row["env/is_success"] == row["train/reward_mean"]
 
 
+@pytest.mark.slow
 def test_a_period_or_an_evaluation_without_a_win_has_a_rate_of_0_also_after_a_resume():
     rare = ("+env.kwargs.chance=0.006", "total_steps=1280", "checkpoint.every=128", "checkpoint.keep=9")
     run = train("run", *LOTTERY, *rare, "eval.episodes=2")
