@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 
 @contextlib.contextmanager
-def watching_exits() -> Iterator[list[int]]:
+def watching_exits(ranks: int) -> Iterator[list[int]]:
     """Descriptors for the sentinel to inherit: an epoll, this rank's pidfd, and those of its launcher's other children.
 
     There are none on a system without pidfds.
@@ -21,7 +21,8 @@ def watching_exits() -> Iterator[list[int]]:
     with contextlib.ExitStack() as opened:
         descriptors: list[int] = []
         with contextlib.suppress(OSError, AttributeError, psutil.Error):
-            others = {child.pid for child in psutil.Process(os.getppid()).children()} - {os.getpid()}
+            fellows = psutil.Process(os.getppid()).children() if ranks > 1 else []
+            others = {fellow.pid for fellow in fellows} - {os.getpid()}
             exits = opened.enter_context(select.epoll())
             descriptors.append(exits.fileno())
             for pid in (os.getpid(), *others):

@@ -42,7 +42,7 @@ class Watchdog:
         self._had_faulthandler = faulthandler.is_enabled()
         faulthandler.enable(self._pipe)
         faulthandler.register(signal.SIGUSR2, self._pipe)  # writes the stacks even while C code holds the GIL
-        with watching_exits() if ranks > 1 else contextlib.nullcontext([]) as exits:
+        with watching_exits(ranks) as exits:
             self._tell(reporter=vars(self.reporter), exits=exits)
             self._sentinel = python_child(
                 "oarlock.ranks.sentinel", *arguments, stdin=theirs, stdout=subprocess.DEVNULL, pass_fds=launcher + exits
