@@ -31,7 +31,6 @@ class MpiCommunicator:
     def __init__(self) -> None:
         self._everyone = MPI.COMM_WORLD  # failures travel here, whatever the teams
         self._comm: Any = MPI.COMM_WORLD
-        self._headers: Any = self._comm.Dup()  # apart from the data, so that they match even when the data does not
         self.rank, self.size = self._comm.rank, self._comm.size
         self.team = range(self.size)  # this communicator's ranks, as the launcher numbers them
         self.library = " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split(",")[0].split())
@@ -48,15 +47,13 @@ class MpiCommunicator:
     @contextmanager
     def in_teams(self, size: int) -> Iterator[None]:
         """A collective. Within the block, this is the communicator of `size` consecutive ranks."""
-        whole = self._comm, self._headers, self._collectives, self.rank, self.size, self.team
+        whole = self._comm, self._collectives, self.rank, self.size, self.team
         first = self.rank - self.rank % size
         self._comm = self._comm.Split(first, self.rank)
-        self._headers = self._comm.Dup()
         self.rank, self.size, self.team = self._comm.rank, size, range(first, first + size)
         yield
-        self._headers.Free()
         self._comm.Free()
-        self._comm, self._headers, self._collectives, self.rank, self.size, self.team = whole
+        self._comm, self._collectives, self.rank, self.size, self.team = whole
 
     def sum(self, flat: Array) -> Array:
         if self._ordered_sum is None:
@@ -68,12 +65,14 @@ class MpiCommunicator:
     def host_sum(self, values: Array) -> np.ndarray:
         total = np.array(values, np.float64, order="C")
         self._finish_compiled_sums()
-        self._collective(f"sums {total.size} numbers with host_sum", self._comm.Iallreduce(MPI.IN_PLACE, total))
+        self._agree(f"sums {total.size} numbers with host_sum")
+        self._wait(self._comm.Iallreduce(MPI.IN_PLACE, total))
         return total
 
     def gather(self, value: Any) -> list[Any]:
         self._finish_compiled_sums()
-        return self._gather(self._comm, value, lambda request: self._collective("gathers a value", request))
+        self._agree("gathers a value")
+        return self._gather(value)
 
     def pulse(self, working: bool = True) -> None:
         if (now := time.monotonic()) < self._next_listen:
@@ -127,38 +126,38 @@ class MpiCommunicator:
         return report.decode()
 
     def _allreduce(self, local: np.ndarray, total: np.ndarray) -> None:
-        self._collective(f"sums {local.nbytes // 4} numbers in compiled code", self._comm.Iallreduce(local, total))
+        self._agree(f"sums {local.nbytes // 4} numbers in compiled code")
+        self._wait(self._comm.Iallreduce(local, total))
 
     def _finish_compiled_sums(self) -> None:
         if self._ordered_sum:
             self._ordered_sum.wait()
 
-    def _gather(self, comm: Any, value: Any, complete: Callable[[MPI.Request], None]) -> list[Any]:
+    def _gather(self, value: Any) -> list[Any]:
         mine = json.dumps(value).encode()
         length, lengths = np.array([len(mine)]), np.zeros(self.size, int)
-        complete(comm.Iallgather(length, lengths))
+        self._wait(self._comm.Iallgather(length, lengths))
         joined = np.empty(lengths.sum(), np.uint8)
-        self._wait(comm.Iallgatherv(mine, [joined, lengths]))
+        self._wait(self._comm.Iallgatherv(mine, [joined, lengths]))
         return [json.loads(part.tobytes()) for part in np.split(joined, lengths.cumsum()[:-1])]
 
-    def _collective(self, deed: str, request: MPI.Request) -> None:
-        """Complete a collective that has been started, if it is the same one on every rank.
+    def _agree(self, deed: str) -> None:
+        """Return once every rank is about to make this same collective.
 
-        MPI may add up buffers of different sizes without an error. So a header travels beside the data, with the
-        collective's number and a hash of `deed`, which says what it is and its size.
+        Given buffers of different sizes, MPI may add them up without an error, or crash. So a header goes ahead of the
+        data, with the collective's number and a hash of `deed`, which says what it is and its size.
         """
         self._collectives += 1
         number, signature = self._collectives, zlib.crc32(deed.encode())
         own = [number, signature, -number, -signature]
         highest = np.array(own)
-        self._wait(self._headers.Iallreduce(MPI.IN_PLACE, highest, MPI.MAX), may_sleep=True)
+        self._wait(self._comm.Iallreduce(MPI.IN_PLACE, highest, MPI.MAX), may_sleep=True)
         if highest.tolist() != own:
             self._fail_for_disagreement(f"{deed} as its collective number {number}")
-        self._wait(request)
         self.pulse()
 
     def _fail_for_disagreement(self, deed: str) -> NoReturn:
-        deeds = self._gather(self._headers, deed, self._wait)
+        deeds = self._gather(deed)
         odd = next(rank for rank, theirs in enumerate(deeds) if theirs != deeds[0])
         self.fail(
             f"The ranks disagree about a collective: rank {self.team[0]} {deeds[0]}, and rank {self.team[odd]} "
