@@ -60,7 +60,7 @@ class Odd(gymnasium.Env):
     def __init__(self, odd="none", only=None, slot=None, role=None, size=None):
         space, self.changes = ODD[odd]
         self.observation_space, self.usual, self.size = SPACES[space], USUAL[space], size
-        self.shape = (1,) + size if isinstance(size, list | tuple) else None  # fails for a list, as in highway-env
+        self.shape = (1,) + size if isinstance(size, list | tuple) else None  # noqa: RUF005 (a list must fail)
         self.changes = self.changes if only in (None, role) else {}
         if role:
             with Path("places").open("a") as places:

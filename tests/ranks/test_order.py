@@ -139,7 +139,10 @@ def test_sums_that_do_not_depend_on_each_other_keep_their_order():
 @pytest.mark.parametrize(
     ("call", "deeds"),
     [
-        ("jax.jit(world.sum)(np.ones(size, 'f4'))", ("sums 6 numbers in compiled code", "sums 120000 numbers in")),
+        (
+            "float(jax.jit(world.sum)(np.ones(size, 'f4'))[0])",
+            ("sums 6 numbers in compiled code", "sums 120000 numbers in"),
+        ),
         ("world.host_sum(np.ones(size))", ("sums 6 numbers with host_sum", "sums 120000 numbers with host_sum")),
         ("world.gather(1) if world.rank else world.host_sum([1])", ("sums 1 numbers", "gathers a value")),
     ],
