@@ -98,6 +98,7 @@ def test_a_world_model_learns_from_a_saved_dataset_alone_and_one_part_can_start_
         ("terminations", [True, True], "terminations is set at step 0"),
     ],
 )
+@pytest.mark.slow
 def test_a_malformed_dataset_is_refused_with_its_episode_and_field(dreamer, field, value, message):
     cli("dataset", dreamer, "-o", "data")
     with h5py.File("data/data/main_data.hdf5", "a") as file:
