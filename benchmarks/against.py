@@ -1,8 +1,9 @@
-"""PPO's speed cases in the working tree, against those of an earlier commit.
+"""The speed cases in the working tree, against those of an earlier commit.
 
-./run python benchmarks/against.py COMMIT [CASE...] [--repeats 3]
+./run python benchmarks/against.py COMMIT [CASE...] [--repeats 3] [--ranks 1]
 
-Both sides share one core at the same time, so that a machine whose speed drifts slows both alike.
+With one rank, both sides share one core at the same time, so that a machine whose speed drifts slows both alike.
+Several ranks wait for each other, so they need cores of their own, and the sides run one after the other.
 """
 
 import argparse
@@ -16,17 +17,17 @@ from cases import CASES, Case
 from runs import HERE, on_cores, report, rows_of, spread
 
 
-def ratio(case: Case, earlier: Path, scratch: Path) -> float:
+def ratio(case: Case, ranks: int, earlier: Path, scratch: Path) -> float:
     sides = {scratch / "ours": HERE.parent, scratch / "theirs": earlier}
     settings = [*case._replace(timed_steps=3 * case.timed_steps).settings(), "eval.episodes=0", "checkpoint.every=0"]
-    jobs = [
-        subprocess.Popen(
-            on_cores(1, [sys.executable, root / "train.py", f"run_dir={folder}", *settings]),
-            env=os.environ | {"PYTHONPATH": str(root / "modules")},
-            stdout=subprocess.DEVNULL,
-        )
-        for folder, root in sides.items()
-    ]
+    launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
+    jobs = []
+    for folder, root in sides.items():
+        command = on_cores(ranks, [*launcher, sys.executable, root / "train.py", f"run_dir={folder}", *settings])
+        env = os.environ | {"PYTHONPATH": str(root / "modules")}
+        jobs.append(subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL))
+        if ranks > 1:
+            jobs[-1].wait()
     if any(job.wait() for job in jobs):
         raise SystemExit("A run has failed.")
     # Without the ends, at which one side may be compiling, or have the core to itself.
@@ -37,14 +38,16 @@ def ratio(case: Case, earlier: Path, scratch: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("commit")
-    parser.add_argument("cases", nargs="*", default=[name for name, case in CASES.items() if case.agent == "ppo"])
+    parser.add_argument("cases", nargs="*", default=list(CASES))
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--ranks", type=int, default=1)
     options, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as folder:
         tree = subprocess.run(["git", "archive", options.commit], check=True, stdout=subprocess.PIPE, cwd=HERE.parent)
         subprocess.run(["tar", "-x", "-C", folder], input=tree.stdout, check=True)
         for name in options.cases:
-            ratios = [ratio(CASES[name], Path(folder), Path(folder, f"{name}-{n}")) for n in range(options.repeats)]
+            scratches = [Path(folder, f"{name}-{repeat}") for repeat in range(options.repeats)]
+            ratios = [ratio(CASES[name], options.ranks, Path(folder), scratch) for scratch in scratches]
             rows.append([name, spread(ratios, 3)])
     report("against", ["case", f"speed over that of {options.commit}"], rows)
 
