@@ -14,6 +14,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import psutil
 
 import oarlock
 from oarlock.agents.worker import Worker
@@ -193,6 +194,17 @@ def marked_as_failed(run_dir):
     while status(run_dir) == "running" and time.monotonic() < deadline:
         time.sleep(0.05)
     return status(run_dir) == "failed"
+
+
+def left_behind():
+    """Other processes that still work in this folder. A launcher returns without waiting for those it has killed."""
+    deadline = time.monotonic() + 10
+    while True:
+        here = [process for process in psutil.process_iter(["cwd"]) if process.info["cwd"] == str(Path.cwd())]
+        left = [process for process in here if process.pid != os.getpid()]
+        if not left or time.monotonic() > deadline:
+            return left
+        time.sleep(0.05)
 
 
 def log(run_dir):

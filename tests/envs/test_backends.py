@@ -1,5 +1,4 @@
 import re
-import time
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -86,8 +85,7 @@ def test_a_stuck_worker_under_mpi_ends_the_job_with_its_stack_and_dies_with_its_
     result = jobs.finish(job, fails=True)
     assert "made no progress" in result.stderr and re.search(r'toys.py", line \d+ in step', result.stderr)
     assert "4 environments in 1 worker processes" in jobs.log("run")
-    time.sleep(1)
-    assert not [child for child in children if child.is_running() and child.status() != psutil.STATUS_ZOMBIE]
+    assert not jobs.left_behind()
 
 
 @pytest.mark.parametrize(

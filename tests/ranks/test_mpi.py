@@ -8,7 +8,6 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 import jobs
@@ -60,11 +59,7 @@ def test_any_failure_ends_the_whole_job(fault, rank):
     settings = ("env=toys:Faulty-v0", f"+env.kwargs={{fault:{fault},rank:{rank}}}", "run_dir=run")
     result = launch(*TINY_PPO, *QUIET, *settings, ranks=3 if rank == "null" else 2, fails=True)
     assert time.time() - float(Path("fault_time").read_text()) < 20
-    assert not [
-        p
-        for p in psutil.process_iter(["cwd", "cmdline"])
-        if p.info["cwd"] == str(Path.cwd()) and "run_dir=run" in p.info["cmdline"]
-    ]
+    assert not jobs.left_behind()
     assert jobs.marked_as_failed("run")
     for text in (result.stderr, jobs.log("run")):
         assert text.count("Traceback") == text.count(" failed.") == 1
