@@ -7,22 +7,18 @@ Linux knows the true order: an epoll lists its descriptors as they became ready,
 import contextlib
 import os
 import select
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 
 @contextlib.contextmanager
-def watching_exits(ranks: int) -> Iterator[list[int]]:
-    """Descriptors for the sentinel to inherit: an epoll, this rank's pidfd, and those of its launcher's other children.
+def watching_exits(others: Iterable[int]) -> Iterator[list[int]]:
+    """Descriptors for the sentinel to inherit: an epoll, this rank's pidfd, and those of the `others`.
 
     There are none on a system without pidfds.
     """
-    import psutil
-
     with contextlib.ExitStack() as opened:
         descriptors: list[int] = []
-        with contextlib.suppress(OSError, AttributeError, psutil.Error):
-            fellows = psutil.Process(os.getppid()).children() if ranks > 1 else []
-            others = {fellow.pid for fellow in fellows} - {os.getpid()}
+        with contextlib.suppress(OSError, AttributeError):
             exits = opened.enter_context(select.epoll())
             descriptors.append(exits.fileno())
             for pid in (os.getpid(), *others):

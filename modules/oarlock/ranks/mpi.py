@@ -145,15 +145,15 @@ class MpiCommunicator:
         """Return once every rank is about to make this same collective.
 
         Given buffers of different sizes, MPI may add them up without an error, or crash. So a header goes ahead of the
-        data, with the collective's number and a hash of `deed`, which says what it is and its size.
+        data, with a hash of `deed`, which says what the collective is and its size.
         """
         self._collectives += 1
-        number, signature = self._collectives, zlib.crc32(deed.encode())
-        own = [number, signature, -number, -signature]
+        signature = zlib.crc32(deed.encode())
+        own = [signature, -signature]
         highest = np.array(own)
         self._wait(self._comm.Iallreduce(MPI.IN_PLACE, highest, MPI.MAX), may_sleep=True)
         if highest.tolist() != own:
-            self._fail_for_disagreement(f"{deed} as its collective number {number}")
+            self._fail_for_disagreement(f"{deed} as its collective number {self._collectives}")
         self.pulse()
 
     def _fail_for_disagreement(self, deed: str) -> NoReturn:

@@ -33,9 +33,6 @@ class Sentinel:
         self._unread = b""
         self._stacks: list[str] = []  # the lines since the last news
         self._next_touch = 0.0
-        self._pidfd = -1
-        with contextlib.suppress(OSError, AttributeError):
-            self._pidfd = os.pidfd_open(pid)
 
     def watch(self) -> None:
         """Return once the rank is gone, and that has been reported."""
@@ -64,26 +61,28 @@ class Sentinel:
             if folder.record().get("status") == "running":
                 folder.report("failed")
 
-    def _read(self) -> bool:
-        """Take in what the rank has sent. False once it has hung up."""
+    def _read(self, keep_stacks: bool = False) -> bool:
+        """Take in what the rank has sent. False once it has hung up. News shows that it outlived earlier stacks."""
         data = os.read(0, 65536)
         *lines, self._unread = (self._unread + data).split(b"\n")
         for line in lines:
             try:
                 self._news |= json.loads(line)
-                self._stacks.clear()
+                if not keep_stacks:
+                    self._stacks.clear()
             except ValueError:
                 self._stacks.append(line.decode(errors="replace"))
         return bool(data)
 
     def _read_the_rest(self) -> str:
         """The stacks that the rank has sent."""
-        while select.select([0], [], [], 0)[0] and self._read():
+        while select.select([0], [], [], 0)[0] and self._read(keep_stacks=True):
             pass
         return "\n".join(line for line in self._stacks if line and not line.startswith("Extension modules"))
 
     def _report_death(self) -> None:
-        status, stacks = self._exit_status(), self._read_the_rest()
+        stacks = self._read_the_rest()
+        status = self._exit_status()
         if status is None:
             cause = "crashed" if stacks else "was killed, or left without a word"
         elif status >= 0:
@@ -101,22 +100,22 @@ class Sentinel:
         with contextlib.suppress(OSError, IndexError):  # until the launcher has collected it
             return os.waitstatus_to_exitcode(int(Path(f"/proc/{self._pid}/stat").read_text().split()[-1]))
         with contextlib.suppress(OSError, ValueError):  # after that, from Linux 6.15 on
-            answer = fcntl.ioctl(self._pidfd, _PIDFD_GET_INFO, struct.pack("Q56x", _PIDFD_INFO_EXIT))
+            _, pidfd, *_ = self._news["exits"]
+            answer = fcntl.ioctl(pidfd, _PIDFD_GET_INFO, struct.pack("Q56x", _PIDFD_INFO_EXIT))
             known, status = struct.unpack("Q52xi", answer)
             if known & _PIDFD_INFO_EXIT:
                 return os.waitstatus_to_exitcode(status)
         return None
 
     def _end_stuck_rank(self) -> None:
+        seconds = self._news["seconds"]
         try:
             _ask_for_stacks(self._pid)
             time.sleep(0.5)
             select.select([0], [], [], 2)
-            seconds, stacks = self._news["seconds"], os.read(0, 1 << 20) if select.select([0], [], [], 0)[0] else b""
-            lines = [line for line in stacks.decode(errors="replace").splitlines() if not line.startswith("{")]
             self._publish(
                 f"{self._name} made no progress for {seconds:g} s, so the job ends. "
-                "If it is only slow, raise hang_timeout.\n" + ("\n".join(lines) or "It gave no stack.")
+                "If it is only slow, raise hang_timeout.\n" + (self._read_the_rest() or "It gave no stack.")
             )
         finally:
             with contextlib.suppress(ProcessLookupError):

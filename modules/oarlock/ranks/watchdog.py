@@ -42,7 +42,7 @@ class Watchdog:
         self._had_faulthandler = faulthandler.is_enabled()
         faulthandler.enable(self._pipe)
         faulthandler.register(signal.SIGUSR2, self._pipe)  # writes the stacks even while C code holds the GIL
-        with watching_exits(ranks) as exits:
+        with watching_exits(_fellow_processes() if ranks > 1 else ()) as exits:
             self._tell(reporter=vars(self.reporter), exits=exits)
             self._sentinel = python_child(
                 "oarlock.ranks.sentinel", *arguments, stdin=theirs, stdout=subprocess.DEVNULL, pass_fds=launcher + exits
@@ -145,6 +145,14 @@ class Watchdog:
     def _tell(self, **news: Any) -> None:
         with contextlib.suppress(OSError):  # training can go on without its sentinel
             os.write(self._pipe, json.dumps(news).encode() + b"\n")
+
+
+def _fellow_processes() -> set[int]:
+    """The ids of the launcher's other children on this node."""
+    try:
+        return {process.pid for process in psutil.Process(os.getppid()).children()} - {os.getpid()}
+    except psutil.Error:
+        return set()
 
 
 def _node_marker() -> str:

@@ -123,8 +123,7 @@ class Journal:
         self._monitor.start()
 
     def state(self) -> State:
-        """A collective: the unfinished period's samples belong to no slot, so they are pooled."""
-        self.pool_success()
+        """A collective, after `pool_success`: the unfinished period's samples belong to no slot, so they are pooled."""
         first_step, began = self._period_start
         shared = {
             "samples": {name: np.array(values) for name, values in pool(self._comm, self._samples).items()},
