@@ -26,7 +26,7 @@ def run(*settings: str) -> Rows:
 
 
 def startup() -> Lines:
-    """From launch to the log line of the first turn with an update."""
+    """From launch to the log line of the first iteration with an update."""
     for agent, settings in (("ppo", ["total_steps=1"]), ("sac", ["total_steps=8", "agent.warmup_steps=0"])):
         seconds = []
         for _ in range(REPEATS):

@@ -25,7 +25,7 @@ PUZZLE_STEPS = 102_400
 
 def oarlock(*words: object) -> str:
     command = [str(Path(sys.executable).with_name("oarlock")), *map(str, words)]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=Path(__file__).parent).stdout
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
 def last(folders: list[Path], column: str, digits: int = 2) -> list[str]:

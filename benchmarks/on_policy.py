@@ -1,4 +1,4 @@
-"""What memory, masks, teachers, many agents and curricula achieve, each beside a run without.
+"""What memory, masks, teachers, many agents, curricula and an exploration bonus achieve, each beside a run without.
 
 ./run python benchmarks/on_policy.py [CHECK...] [--seeds 3]
 
@@ -14,7 +14,6 @@ import numpy as np
 from oarlock.envs.settings import EnvSettings
 from oarlock.envs.task import Task
 from runs import Line, Rows, finished, rows_of, run_checks
-from worlds import LONGEST
 
 BLIND = ["env=worlds:BlindCartPole-v0", "total_steps=300_000", "agent.gae_lambda=0.9", "agent.rollout_steps=256"]
 BLIND += ["agent.epochs=8", "agent.normalize_advantages=false"]
@@ -22,7 +21,7 @@ RECALL = ["env=popgym:popgym-RepeatFirstEasy-v0", "total_steps=150_000", "agent.
 RECALL += ["agent.learning_rate=4e-3", "agent.rollout_steps=64", "agent.normalize_observations=false"]
 TAXI = ("env=Taxi-v4", "env.wrappers=[{_target_:worlds.CountingIllegal}]", "eval.every=20_480", "eval.episodes=48")
 SPREAD = "pettingzoo:mpe2.simple_spread_v4"
-LOCKS = ["env=worlds:Lock-v0", f"+curriculum.buckets.length={list(range(1, LONGEST + 1))}".replace(" ", "")]
+LOCKS = ["env=worlds:Lock-v0", f"+curriculum.buckets.length={list(range(1, 25))}".replace(" ", "")]
 LOCKS += ["agent.epochs=4", "agent.learning_rate=2e-3", "agent.schedule=constant", "agent.entropy_weight=0.03"]
 LOCKS += ["curriculum.rate=0.4", "curriculum.refresh=5"]
 LOCKS += ["agent.normalize_observations=false", "total_steps=200_000", "eval.every=2048", "eval.episodes=1"]
@@ -62,7 +61,7 @@ def teachers(seeds: range) -> Iterator[Line]:
         yield f"CartPole, {name}", f"steps to the teacher's {score:.0f}", [steps_to(score, rows) for rows in runs]
 
 
-def team(seeds: range) -> Iterator[Line]:
+def many_agents(seeds: range) -> Iterator[Line]:
     runs = [rows_of(finished([f"env={SPREAD}"], seed)) for seed in seeds]
     yield "MPE simple spread, shared policy", "final score", [f"{rows[-1]['reward']:.1f}" for rows in runs]
     env = Task(EnvSettings(SPREAD, 1, "sync", {}, [])).make()
@@ -89,5 +88,15 @@ def curriculum(seeds: range) -> Iterator[Line]:
         yield name, "lowest probability of any task", [f"{chance:.3f}" for chance in lowest]
 
 
+def distillation(seeds: range) -> Iterator[Line]:
+    """An episode of MountainCar that misses the goal scores -200. The example's bonus was chosen on seed 0."""
+    for name, method in (("with distillation", "rnd.DistillingPPO"), ("plain", "null")):
+        settings = ["env=MountainCar-v0", "tuned=none", "total_steps=300_000", f"agent.method={method}"]
+        runs = [rows_of(finished(settings, seed + 1)) for seed in seeds]
+        reached = [steps_to(-199.99, rows, "train/reward_mean") for rows in runs]
+        yield f"MountainCar, PPO {name}", "steps until a training episode reaches the goal", reached
+        yield f"MountainCar, PPO {name}", "final score", [f"{rows[-1]['reward']:.1f}" for rows in runs]
+
+
 if __name__ == "__main__":
-    run_checks(__doc__, "on-policy", [memory, masks, teachers, team, curriculum])
+    run_checks(__doc__, "on-policy", [memory, masks, teachers, many_agents, curriculum, distillation])

@@ -18,13 +18,16 @@ import psutil
 
 from oarlock.analysis.runs import LoggedRun
 from oarlock.analysis.tables import Cell, render
-from oarlock.entry.config import load_config
-from oarlock.entry.provenance import git, versions
+from oarlock.entry.config.loading import load_config
+from oarlock.entry.run.provenance import git, versions
 from oarlock.logs.tables import read_rows
 
 HERE = Path(__file__).parent
 RESULTS = HERE / "results"
 _SCORED = ("eval.episodes=100", "eval.every=0", "video.enabled=false", "threads=1", "resume=true")
+# Every run that a benchmark starts can name the examples, and the environments among them.
+_IMPORTABLE = [str(HERE.parent / "examples"), str(HERE.parent / "examples/envs"), os.environ.get("PYTHONPATH")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _IMPORTABLE))
 Rows = list[dict[str, float]]
 Line = tuple[str, str, Sequence[str]]  # what was run, what was measured, and its values by seed
 
@@ -38,8 +41,7 @@ def train(run_dir: Path, settings: Sequence[str], ranks: int = 1, cores: int | N
     """The rows of a run's progress.csv."""
     command = [sys.executable, str(HERE.parent / "train.py"), f"run_dir={run_dir}", *settings]
     command = ["mpirun", "-n", str(ranks), *command] if ranks > 1 else command
-    env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))}
-    subprocess.run(on_cores(cores, command) if cores else command, check=True, stdout=subprocess.DEVNULL, env=env)
+    subprocess.run(on_cores(cores, command) if cores else command, check=True, stdout=subprocess.DEVNULL)
     return rows_of(run_dir)
 
 

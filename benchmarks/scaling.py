@@ -38,14 +38,14 @@ class Costs(NamedTuple):
 
 class Sizes(NamedTuple):
     agent: str
-    turn: int  # steps of the whole job; a rank needs one at least
+    iteration: int  # steps of the whole job; a rank needs one at least
     batch: int
     updates_per_step: float
 
 
 ESTIMATED = {
-    "PPO, turn 2,048, minibatch 64": Sizes("ppo", 2048, 64, 10 / 64),
-    "PPO, turn 131,072, minibatch 4,096": Sizes("ppo", 131_072, 4096, 10 / 4096),
+    "PPO, iteration 2,048, minibatch 64": Sizes("ppo", 2048, 64, 10 / 64),
+    "PPO, iteration 131,072, minibatch 4,096": Sizes("ppo", 131_072, 4096, 10 / 4096),
     "SAC, batch 256, 1 update per step": Sizes("sac", 512, 256, 1),
     "SAC, batch 8,192, 1 update per 32 steps": Sizes("sac", 512, 8192, 1 / 32),
 }
@@ -70,8 +70,8 @@ def estimate(sizes: Sizes, costs: Costs, ranks: int, network: str) -> float:
     latency, bandwidth = NETWORKS[network]
     transfer = 2 * math.log2(ranks) * latency + 2 * (ranks - 1) / ranks * MESSAGE_BYTES[sizes.agent] / bandwidth
     update = costs.update + costs.row * math.ceil(sizes.batch / ranks) + costs.allreduce + transfer
-    collecting = math.ceil(sizes.turn / ranks) * (costs.env_step + costs.acting_call)
-    return sizes.turn / (collecting + sizes.turn * sizes.updates_per_step * update)
+    collecting = math.ceil(sizes.iteration / ranks) * (costs.env_step + costs.acting_call)
+    return sizes.iteration / (collecting + sizes.iteration * sizes.updates_per_step * update)
 
 
 def main() -> None:

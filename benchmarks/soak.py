@@ -70,7 +70,7 @@ class Soak:
             stderr=subprocess.STDOUT,
             text=True,
             cwd=self.folder,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join([str(HERE), *sys.path])},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join([os.environ["PYTHONPATH"], *sys.path])},
         )
 
     def finish(self, run_dir: Path, total_steps: int) -> None:

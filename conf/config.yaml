@@ -19,7 +19,7 @@ hang_timeout: 300  # seconds without progress on a rank before the job is ended;
 device: auto  # auto, cpu or gpu
 threads: null  # per rank; null is the smallest share of a node's cores that any rank has
 checksum_every: 100_000  # how often the ranks compare their copies of the shared state
-profile: false  # true writes a trace of three turns of rank 0
+profile: false  # true writes a trace of three iterations of rank 0
 config_dir: null  # a folder of your own configs, searched before these; the same as --config-dir
 ranks_per_job: null  # in a sweep, jobs run side by side on this many ranks each; null is all ranks
 hooks: []  # your own periodic work; each is {_target_: a class, and its arguments}

@@ -13,7 +13,7 @@ hypothesis.settings.register_profile("quick", max_examples=40, derandomize=True,
 hypothesis.settings.load_profile("quick")
 
 # Child processes find the toy environments too. Two tests run at a time, so each gets one thread.
-FOLDERS = [str(Path(__file__).parents[1] / name) for name in ("tests", "benchmarks")]
+FOLDERS = [str(Path(__file__).parents[1] / name) for name in ("tests", "examples/envs")]
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*FOLDERS, os.environ.get("PYTHONPATH")]))
 os.environ["PJRT_NPROC"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 # Most runs here are tiny, and spend their time compiling. Those that must learn go through jobs.learn.

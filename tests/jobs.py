@@ -17,17 +17,19 @@ import numpy as np
 import psutil
 
 import oarlock
-from oarlock.agents.worker import Worker
 from oarlock.core.settings import build
 from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
 from oarlock.entry.cli import main
-from oarlock.entry.config import load_config
-from oarlock.envs.backends import open_environments
+from oarlock.entry.config.loading import load_config
 from oarlock.envs.episodes import Plan
 from oarlock.envs.settings import EnvSettings
 from oarlock.envs.task import Task
+from oarlock.learners.algorithm import build_algorithm
+from oarlock.learners.context import Context
 from oarlock.logs.tables import read_rows
+from oarlock.ranks.solo import Solo
+from oarlock.rollout.backends import open_collector
 from oarlock.stores import models
 from oarlock.stores.checkpoints import saved_in
 from policies import RandomPolicy
@@ -145,11 +147,12 @@ def task(env, *settings):
 
 
 def collector(env, *settings, slots=None, info_fields=None):
-    """A rollout worker whose policy acts at random."""
+    """A collector whose policy acts at random."""
     made = task(env, *settings)
-    slots = slots or Slots(2, seats=made.seats)
-    envs = open_environments(Plan(made, 0), slots, info_fields or {}, 2, lambda: None)
-    return Worker(envs, RandomPolicy(made.actions.shape), slots, 0, Stopwatch())
+    slots = slots or Slots(2, agents_per_env=made.agents_per_env)
+    return open_collector(
+        Plan(made, 0), slots, RandomPolicy(made.actions.shape), info_fields or {}, Stopwatch(), 2, lambda: None
+    )
 
 
 def assert_same_on_any_ranks(*experiments, on_2=1, on_3=slice(None)):
@@ -218,3 +221,10 @@ def signalling(name="SIGUSR1", at=1, rank=0):
 
 def arm():
     Path("armed").touch()
+
+
+def learner(*settings, env="Pendulum-v1"):
+    """An agent as a job of one rank makes it, for tests that call it themselves."""
+    config = load_config([f"env={env}", "tuned=none", *settings], 1)
+    context = Context(Solo(), Slots(config["env"]["count"]), task(env, *settings), 0, 1, 2**40)
+    return build_algorithm(config["agent"]).learner(context)

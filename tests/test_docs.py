@@ -5,8 +5,8 @@ import pytest
 
 import jobs
 from oarlock.core.settings import leaves
-from oarlock.entry.composing import CONF
-from oarlock.entry.config import load_config
+from oarlock.entry.config.composing import CONF
+from oarlock.entry.config.loading import load_config
 
 REFERENCE = (jobs.ROOT / "docs/config.md").read_text()
 

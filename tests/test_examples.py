@@ -65,16 +65,16 @@ def test_the_optuna_search_runs_side_by_side_and_finds_its_scores_again():
 def test_a_hook_with_a_state_is_checkpointed():
     Path("counting.py").write_text(
         "from oarlock.extend import State\n"
-        "class Turns:\n"
-        "    def __init__(self, run): self.run, self.turns = run, 0\n"
+        "class Iterations:\n"
+        "    def __init__(self, run): self.run, self.iterations = run, 0\n"
         "    def due(self, progress): return True\n"
-        "    def __call__(self, progress): self.turns += 1; self.run.log({'turns': self.turns})\n"
-        "    def state(self): return State({'turns': self.turns}, [])\n"
-        "    def restore(self, state): self.turns = state.shared['turns']\n"
+        "    def __call__(self, progress): self.iterations += 1; self.run.log({'iterations': self.iterations})\n"
+        "    def state(self): return State({'iterations': self.iterations}, [])\n"
+        "    def restore(self, state): self.iterations = state.shared['iterations']\n"
     )
     sys.path.append(str(Path.cwd()))
-    jobs.train("run", *TINY_PPO, "total_steps=128", "hooks=[{_target_:counting.Turns}]")
-    assert oarlock.train("run_dir=run", "resume=true", "total_steps=256").metrics["train/turns"] == 2
+    jobs.train("run", *TINY_PPO, "total_steps=128", "hooks=[{_target_:counting.Iterations}]")
+    assert oarlock.train("run_dir=run", "resume=true", "total_steps=256").metrics["train/iterations"] == 2
 
 
 def test_a_policy_that_is_no_dataclass_is_refused_before_training():

@@ -284,6 +284,22 @@ class Menu(gymnasium.Env):
         return shown, {"action_mask": {"order": (self.mask,)}}
 
 
+class Secret(gymnasium.Env):
+    """One step, which earns 1 for naming the sign of `hint`, plus a `secret` that only a critic has any use for."""
+
+    observation_space = spaces.Dict(hint=spaces.Box(-1, 1, (1,)), secret=spaces.Box(-1, 1, (2,)))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        numbers = self.np_random.uniform(-1, 1, 3).astype(np.float32)
+        self.obs = {"hint": numbers[:1], "secret": numbers[1:]}
+        return self.obs, {}
+
+    def step(self, action):
+        return self.obs, (action == (self.obs["hint"][0] > 0)) + 5 * self.obs["secret"][0], True, False, {}
+
+
 class Signalling(gymnasium.Wrapper):
     def __init__(self, env, name, at, rank):
         super().__init__(env)
@@ -297,5 +313,5 @@ class Signalling(gymnasium.Wrapper):
         return super().step(action)
 
 
-for _toy in (Counter, Faulty, Guess, Slow, Wordy, Unseeded, Bits, Line, Spot, Menu, Tagged, Signal):
+for _toy in (Counter, Faulty, Guess, Slow, Wordy, Unseeded, Bits, Line, Spot, Menu, Tagged, Signal, Secret):
     gymnasium.register(f"{_toy.__name__}-v0", _toy)

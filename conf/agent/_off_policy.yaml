@@ -1,5 +1,8 @@
-# What the off-policy agents share.
-rollout_steps: 1  # per environment and turn
+# What the off-policy agents share. A new agent's file starts from this one, and names its method.
+_target_: oarlock.agents.off_policy.OffPolicy
+method: null  # your own OffPolicyMethod, as MODULE.CLASS or {_target_: MODULE.CLASS, and its fields}
+
+rollout_steps: 1  # per environment and iteration
 batch_size: 256  # steps in each update
 updates_per_step: 1.0  # per environment step of the whole job; any ratio works
 updates_per_turn: null  # if set, it replaces updates_per_step
@@ -26,21 +29,30 @@ actor_follows: min  # which of the critics' values the actor raises: min, mean o
 quantiles: 1  # per critic; 1 is a plain value
 dropped_quantiles: 0  # per critic, from the top of the targets
 critic_dropout: 0.0  # the share of a critic's units that are dropped
-critic_layer_norm: false  # in the critics alone
+critic_layer_norm: false  # an older name for critic_network.layer_norm
 
 normalize_observations: auto  # on for goal environments and for SimBa
 observation_clip: 5.0  # in standard deviations
 raw_observation_clip: null  # before normalizing
 
-learning_rate: 3e-4  # Adam's, at the start
+optimizer: adam  # or any of optax's, such as adamw, sgd, rmsprop, lamb, lion or muon
+optimizer_kwargs: {}  # for optax; add one with +agent.optimizer_kwargs.NAME=VALUE
+learning_rate: 3e-4  # at its peak
 actor_learning_rate: null  # null is learning_rate
-schedule: constant  # constant, linear or cosine
-max_grad_norm: null  # per part, with the critics as one
+schedule: constant  # constant, linear or cosine; the last two fall to the floor at schedule_steps
+rate_floor: 0.0  # as a share of the peak
+rate_warmup_steps: 0  # over which the rate rises from a thousandth of itself
+restart_steps: 0  # after which the schedule starts again, in place of spanning schedule_steps
+restart_growth: 1.0  # each period between restarts, over the one before
+max_grad_norm: null  # for each network, with the critics as one; null is no limit
 weight_decay: 0.0  # decoupled, of the weight matrices
 actor_weight_decay: null  # null is weight_decay
+l2: 0.0  # the penalty on the weight matrices' squares
+l2_to_initial: 0.0  # the penalty on their squared distance from their initial values
+initial_refresh_steps: 0  # how often those values move a tenth of the way to the present ones
 adam_epsilon: 1e-8  # added to Adam's divisor
 
-encoder: auto  # of images, shared by all networks: nature, impala, small, none (flattened) or auto (by their size)
+encoder: auto  # of images, shared by all networks: nature, impala, small, none (flattened), auto (by their size), or {_target_: a Flax module}
 network:  # the actor and each critic have one
   _target_: oarlock.networks.torso.Torso
   kind: mlp  # or simba
@@ -48,3 +60,11 @@ network:  # the actor and each critic have one
   activation: relu  # tanh, relu, elu, gelu or silu
   initializer: uniform  # orthogonal or uniform
   layer_norm: false  # before each activation of an mlp
+critic_network:  # where a critic's hidden layers differ from network; null is no difference
+  _target_: null
+  kind: null
+  hidden: null
+  activation: null
+  initializer: null
+  layer_norm: null
+critic_only: []  # the entries of a Dict observation that the actor never sees

@@ -1,7 +1,7 @@
 # @package _global_
 # The protocol of Plappert et al. 2018 for the Fetch tasks, with sizes per rank. The paper has 19 ranks:
 #   mpirun -n 19 python train.py agent=ddpg_plappert env=FetchPush-v4
-# A turn is its cycle, and a log row its epoch of 50 cycles. The step and episode counts are those of 19 ranks.
+# An iteration is its cycle, and a log row its epoch of 50 cycles. The step and episode counts are those of 19 ranks.
 defaults: [ddpg@agent, _self_]
 
 scale_with_ranks: true

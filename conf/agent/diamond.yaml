@@ -1,4 +1,4 @@
-# DIAMOND (Alonso et al. 2024), with the paper's settings for Atari 100k. An epoch is a turn, then each part's updates.
+# DIAMOND (Alonso et al. 2024), with the paper's settings for Atari 100k. An epoch is an iteration, then each part's updates.
 _target_: oarlock.agents.diamond.settings.Diamond
 
 rollout_steps: 10  # per environment and epoch
@@ -7,10 +7,10 @@ ends_on_life_loss: false  # stored episodes also end where the info's lives fall
 first_steps: [5000, 10_000]  # the fewest and the most steps before the first epoch
 first_rewards: 10  # between those, it waits for this many rewards whose sign is not the commonest
 final_epochs: 50  # after the last step, with no collecting
-updates_between_saves: 1200  # a turn with more than these pauses, to be saved or stopped
+updates_between_saves: 1200  # an iteration with more than these pauses, to be saved or stopped
 held_out_every: 20  # one episode in this many is kept for tests; 0 is none
 test_every: 1000  # steps between tests
-model_free: false  # true trains only the actor-critic, on each turn of horizon real steps
+model_free: false  # true trains only the actor-critic, on each iteration of horizon real steps
 
 batch_size: 32  # windows in each update of any part
 frame_size: null  # [height, width] that frames are resized to for the networks
@@ -20,6 +20,11 @@ horizon: 15  # steps of an imagined episode
 gamma: 0.985  # the discount
 return_lambda: 0.95  # of the lambda returns
 entropy_weight: 0.001  # of the entropy bonus
+
+optimizer: adam  # of every network; or any of optax's, such as sgd, rmsprop, lamb, lion or muon
+optimizer_kwargs: {}  # for optax; add one with +agent.optimizer_kwargs.NAME=VALUE
+schedule: constant  # constant, linear or cosine; the last two fall to the floor at schedule_steps
+rate_floor: 0.0  # as a share of each network's learning_rate
 adam_epsilon: 1e-8  # added to Adam's divisor
 
 sampler:  # how the denoiser and the upsampler make a frame
@@ -42,7 +47,7 @@ denoiser:  # the diffusion model of the next frame
   start_step: 0  # it has no updates before this
   first_updates: 10_000  # in its first epoch
   updates: 400  # in each later one
-  learning_rate: 1e-4  # AdamW's
+  learning_rate: 1e-4  # at its peak
   warmup_updates: 100  # over which the rate rises from 0
   max_grad_norm: 1.0  # null is no limit
   weight_decay: 0.01  # of the weight matrices

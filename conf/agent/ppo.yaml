@@ -1,9 +1,10 @@
 # Proximal policy optimization (Schulman et al. 2017).
 _target_: oarlock.agents.ppo.PPO
+method: null  # your own subclass of ProximalPolicyOptimization, as MODULE.CLASS or {_target_: MODULE.CLASS, and its fields}
 
-rollout_steps: 256  # per environment and turn
+rollout_steps: 256  # per environment and iteration
 minibatch_size: 256  # steps in each update
-epochs: 10  # passes over a turn's steps
+epochs: 10  # passes over an iteration's steps
 gamma: 0.99  # the discount
 gae_lambda: 0.95  # of generalized advantage estimation
 clip: 0.2  # how far the probability ratio may move from 1
@@ -11,7 +12,7 @@ value_clip: null  # how far a value may move from its estimate at collection
 value_weight: 0.5  # of half the squared value error
 entropy_weight: 0.0  # of the entropy bonus
 entropy_floor: null  # a step whose entropy is below this costs the difference
-target_kl: null  # skips a turn's remaining epochs once the KL of the whole job passes this
+target_kl: null  # skips an iteration's remaining epochs once the KL of the whole job passes this
 normalize_advantages: true  # within each minibatch
 recompute_advantages: false  # before each epoch, from the critic as it is then
 scale_rewards: true  # by the standard deviation of the discounted return
@@ -52,7 +53,7 @@ teachers: []  # models to imitate; each is a model, or {model: MODEL, action_wei
 teacher_steps: null  # when their weight reaches 0; null is schedule_steps
 teacher_fade: 0.65  # the last share of those steps, over which it falls
 
-encoder: auto  # of images, shared by all networks: nature, impala, small, none (flattened) or auto (by their size)
+encoder: auto  # of images, shared by all networks: nature, impala, small, none (flattened), auto (by their size), or {_target_: a Flax module}
 network:  # the actor and the critic have one each
   _target_: oarlock.networks.torso.Torso
   kind: mlp  # or simba
@@ -60,3 +61,11 @@ network:  # the actor and the critic have one each
   activation: tanh  # tanh, relu, elu, gelu or silu
   initializer: orthogonal  # orthogonal or uniform
   layer_norm: false  # before each activation of an mlp
+critic_network:  # where a critic's hidden layers differ from network; null is no difference
+  _target_: null
+  kind: null
+  hidden: null
+  activation: null
+  initializer: null
+  layer_norm: null
+critic_only: []  # the entries of a Dict observation that the actor never sees

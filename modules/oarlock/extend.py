@@ -1,11 +1,91 @@
-"""The parts that a user's own agent, network, sink or hook may build on. docs/extending.md explains them."""
+"""Everything that a user's own method, agent, network, hook or sink may build on. docs/extending.md explains how."""
 
-from oarlock.agents.context import Context
+from oarlock.agents.ddpg import DeepDeterministicPolicyGradient
+from oarlock.agents.ppo import ProximalPolicyOptimization
+from oarlock.agents.sac import DiscreteSoftActorCritic, SoftActorCritic
 from oarlock.core.progress import Progress
-from oarlock.core.types import Rollout, State
+from oarlock.core.protocols import Agent, Communicator, Hook, Policy, Sink
+from oarlock.core.types import ActionShape, Array, Loss, Metrics, Observation, Params, Rollout, State, Tree
+from oarlock.learners.algorithm import Algorithm
+from oarlock.learners.context import Context
+from oarlock.learners.method import Method, Objective
+from oarlock.learners.off_policy.method import OffPolicyBatch, OffPolicyMethod
+from oarlock.learners.on_policy.method import ActorCriticPolicy, OnPolicyBatch, OnPolicyMethod, Outputs
+from oarlock.maths.distributions import (
+    Categoricals,
+    Distribution,
+    Gaussian,
+    SquashedGaussian,
+    normal,
+    split_keys,
+    uniform_actions,
+)
+from oarlock.maths.normalizers import ReturnScaler
 from oarlock.maths.returns import gae
-from oarlock.networks.heads import Actor, Value
-from oarlock.networks.optimizer import Adam, mean_gradients
-from oarlock.training.plugins import RunView
+from oarlock.networks.critics import Critics, clipped_double_q, truncated_quantiles
+from oarlock.networks.encoders import Encoder
+from oarlock.networks.heads import Actor, DeterministicActor, SquashedActor, Value, features
+from oarlock.networks.memory import RNNState
+from oarlock.networks.preprocessing import Preprocessor
+from oarlock.networks.torso import Torso
+from oarlock.optim.adam import Adam
+from oarlock.optim.gradients import mean_gradients
+from oarlock.replay.buffer import ReplayBuffer
+from oarlock.training.hooks.run_view import RunView
 
-__all__ = ["Actor", "Adam", "Context", "Progress", "Rollout", "RunView", "State", "Value", "gae", "mean_gradients"]
+__all__ = [
+    "ActionShape",
+    "Actor",
+    "ActorCriticPolicy",
+    "Adam",
+    "Agent",
+    "Algorithm",
+    "Array",
+    "Categoricals",
+    "Communicator",
+    "Context",
+    "Critics",
+    "DeepDeterministicPolicyGradient",
+    "DeterministicActor",
+    "DiscreteSoftActorCritic",
+    "Distribution",
+    "Encoder",
+    "Gaussian",
+    "Hook",
+    "Loss",
+    "Method",
+    "Metrics",
+    "Objective",
+    "Observation",
+    "OffPolicyBatch",
+    "OffPolicyMethod",
+    "OnPolicyBatch",
+    "OnPolicyMethod",
+    "Outputs",
+    "Params",
+    "Policy",
+    "Preprocessor",
+    "Progress",
+    "ProximalPolicyOptimization",
+    "RNNState",
+    "ReplayBuffer",
+    "ReturnScaler",
+    "Rollout",
+    "RunView",
+    "Sink",
+    "SoftActorCritic",
+    "SquashedActor",
+    "SquashedGaussian",
+    "State",
+    "Torso",
+    "Tree",
+    "Value",
+    "clipped_double_q",
+    "features",
+    "gae",
+    "mean_gradients",
+    "normal",
+    "split_keys",
+    "truncated_quantiles",
+    "uniform_actions",
+]

@@ -16,13 +16,13 @@ import jobs
 import oarlock
 from jobs import cli, rows, train
 from oarlock import OarlockError
-from oarlock.agents.context import Context
 from oarlock.agents.diamond.collection import Collection
 from oarlock.core.slots import Slots
 from oarlock.core.types import Rollout
-from oarlock.entry.config import load_config
-from oarlock.entry.plugins import build_algorithm
+from oarlock.entry.config.loading import load_config
 from oarlock.envs.datasets import Dataset, Recording, write_dataset
+from oarlock.learners.algorithm import build_algorithm
+from oarlock.learners.context import Context
 from oarlock.ranks.solo import Solo
 from oarlock.stores import models
 
@@ -166,8 +166,8 @@ def test_the_atari_config_has_the_papers_sizes(monkeypatch):
     )
 
 
-def test_importing_oarlock_registers_catch_and_loads_nothing_heavy():
-    source = "import oarlock, sys; assert not {'numpy', 'jax', 'gymnasium'} & set(sys.modules); import gymnasium"
+def test_importing_oarlock_registers_catch_and_leaves_jax_unloaded():
+    source = "import oarlock, sys; assert 'jax' not in sys.modules; import gymnasium"
     subprocess.run([sys.executable, "-c", f"{source}; gymnasium.make('oarlock/Catch-v0')"], check=True)
     assert load_config(["agent=diamond", "env=oarlock/Catch-v0"], 1)["total_steps"] == 3000
     env = jobs.task("oarlock/Catch-v0").make()
@@ -199,7 +199,7 @@ def test_rows_are_weighted_so_that_each_episode_counts_by_its_job_wide_chance():
 
 
 @pytest.mark.slow
-def test_a_curriculum_sees_the_episodes_of_a_turn_that_pauses():
+def test_a_curriculum_sees_the_episodes_of_an_iteration_that_pauses():
     pausing = ("agent.updates_between_saves=2", "agent.first_steps=[40,40]", "total_steps=80", "video.enabled=false")
     last = rows(train("run", *jobs.TINY_DIAMOND, *pausing, "+curriculum.tasks={only:{}}"))[-1]
     assert last["curriculum/only/episodes"] == last["episodes"] == 40

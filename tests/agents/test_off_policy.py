@@ -10,7 +10,7 @@ import pytest
 import jobs
 import oarlock
 from jobs import TINY_OFF_POLICY, rows, train
-from oarlock.entry.config import load_config
+from oarlock.entry.config.loading import load_config
 from oarlock.envs.wrappers import ObservationNoise
 from oarlock.stores.trees import read_tree
 

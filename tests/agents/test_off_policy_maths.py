@@ -1,3 +1,5 @@
+"""The losses of SAC and DDPG on worked numbers. Stand-ins for the networks give the numbers that the docstrings state."""
+
 from types import SimpleNamespace
 
 import jax
@@ -6,17 +8,11 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from oarlock.agents.ddpg import DeterministicActorCritic
-from oarlock.agents.off_policy.method import Keys
-from oarlock.agents.sac import SoftActorCritic
+import jobs
 from oarlock.core import seeds
-from oarlock.core.settings import build
-from oarlock.core.types import ActionShape
-from oarlock.entry.config import load_config
-from oarlock.maths.distributions import Gaussian, SquashedGaussian
+from oarlock.extend import Categoricals, Gaussian, OffPolicyBatch, SquashedGaussian, truncated_quantiles
+from oarlock.learners.objectives import total_loss
 from oarlock.maths.losses import quantile_huber
-from oarlock.networks.critics import cautious
-from oarlock.replay.sampling import Transitions
 
 OBS = {"vector": np.ones((1, 3), np.float32)}
 PARAMS = {"actor": 0, "critic": 0, "temperature": {"log_alpha": jnp.log(0.2)}}
@@ -26,24 +22,36 @@ def keys(n, purpose="test"):
     return seeds.as_keys(seeds.key_data(0, purpose, np.arange(n)))
 
 
-def method(agent, *typed):
-    config = load_config([f"agent={agent}", "tuned=none", "agent.network.hidden=[64]", *typed], 1)["agent"]
-    settings = build({key: value for key, value in config.items() if key != "name"}, "agent")
-    return (SoftActorCritic if "sac" in config["_target_"] else DeterministicActorCritic)(settings, ActionShape(2))
+def learner(agent, *typed, env="Pendulum-v1"):
+    return jobs.learner(f"agent={agent}", "agent.network.hidden=[64]", "agent.buffer_size=8", *typed, env=env)
 
 
-def with_worked_numbers(agent, *typed):
-    """The critics say -4 and -5, and SAC's actor draws an action of log-probability -1.5."""
-    worked, action = method(agent, *typed), jnp.full((1, 2), 0.5)
+def batch_for(method, discount=0.98, obs=OBS, action=0.0, rows=1):
+    """Steps with a reward of -1."""
+    streams = {name: keys(rows, name) for name in method.key_streams}
+    return OffPolicyBatch(obs, np.full((rows, 1), action), -np.ones(rows), np.full(rows, discount), obs, streams)
+
+
+def continuous(agent, *typed):
+    """The critics say -4 and -5. The actor's action is 0.5, which in SAC has a log-probability of -1.5."""
+    method, action = learner(agent, *typed).method, jnp.full((1, 1), 0.5)
     drawn = SimpleNamespace(sample_with_log_prob=lambda _: (action, jnp.array([-1.5])))
-    worked.actor = SimpleNamespace(apply=lambda *_: drawn if isinstance(worked, SoftActorCritic) else action)
-    worked.critics = lambda *_: jnp.array([-4.0, -5.0]).reshape(2, 1, 1)
-    return worked
+    method.actor = SimpleNamespace(apply=lambda *_: action if agent in ("ddpg", "td3") else drawn)
+    method.critics = lambda *_: jnp.array([-4.0, -5.0]).reshape(2, 1, 1)
+    return method
 
 
-def inputs(discount=0.98):
-    batch = Transitions(OBS, np.zeros((1, 2)), np.array([-1.0]), np.array([discount]), OBS)
-    return batch, Keys(*(keys(1, use) for use in Keys._fields))
+def discrete(*typed):
+    """The policy is (1/4, 3/4), with an entropy of 0.562335. The critics say (1, 4) and (2, 3), so their min is (1, 3)."""
+    method = learner("sac", *typed, env="CartPole-v1").method
+    method.actor = SimpleNamespace(apply=lambda *_: Categoricals(jnp.log(jnp.array([[[0.25, 0.75]]]))))
+    method.critics = lambda *_, keys: jnp.array([[[1.0, 4]], [[2, 3]]])
+    return method
+
+
+def actor_metrics(method):
+    loss = method.actor_loss(PARAMS, PARAMS, batch_for(method))
+    return {name: x.item() for name, x in loss.metrics.items()}
 
 
 def test_squashed_gaussian():
@@ -52,61 +60,137 @@ def test_squashed_gaussian():
     assert np.isfinite(log_prob[1])
 
 
-@pytest.mark.parametrize(("agent", "discount", "target"), [("sac", 0.98, -5.606), ("sac", 0, -1), ("td3", 0.98, -5.9)])
-def test_targets(agent, discount, target):
-    loss, statistics = with_worked_numbers(agent).critic_loss(PARAMS, PARAMS, *inputs(discount))
-    assert statistics["target_mean"][0] == approx(target)
-    assert loss[0] == approx(((target + 4) ** 2 + (target + 5) ** 2) / 4, rel=1e-4)
+@pytest.mark.parametrize(
+    ("agent", "discount", "target"),
+    [
+        (["sac"], 0.98, -1 + 0.98 * (-5 + 0.2 * 1.5)),
+        (["sac"], 0, -1),
+        (["sac", "agent.learn_temperature=false", "agent.temperature=2"], 0.98, -1 + 0.98 * (-5 + 2 * 1.5)),
+        (["td3"], 0.98, -1 + 0.98 * -5),
+        (["td3", "agent.target_range=[-2,0]"], 0.98, -2),
+    ],
+)
+def test_the_critics_regress_to_the_bellman_target(agent, discount, target):
+    method = continuous(*agent)
+    loss = method.critic_loss(PARAMS, PARAMS, batch_for(method, discount))
+    assert loss.metrics["target_mean"][0] == approx(target)
+    assert loss.value[0] == approx(((target + 4) ** 2 + (target + 5) ** 2) / 4, rel=1e-4)
 
 
 @pytest.mark.parametrize(
-    ("agent", "loss"), [(["sac"], 4.7), (["droq"], 4.2), (["td3"], 4), (["ddpg", "agent.action_penalty=2"], 5.5)]
+    ("agent", "loss"),
+    [
+        (["sac"], 5 - 0.2 * 1.5),
+        (["sac", "agent.actor_follows=mean"], 4.5 - 0.2 * 1.5),
+        (["td3", "agent.actor_follows=first"], 4),
+        (["ddpg", "agent.action_penalty=2"], 5 + 2 * 0.5**2),
+    ],
 )
-def test_actor_losses(agent, loss):
-    assert with_worked_numbers(*agent).actor_loss(PARAMS, *inputs())[1]["actor_loss"][0] == approx(loss)
+def test_the_actors_loss(agent, loss):
+    assert actor_metrics(continuous(*agent))["actor_loss"] == approx(loss)
 
 
-def test_too_much_entropy_lowers_the_temperature():
-    sac = with_worked_numbers("sac")
-    assert sac.actor_loss(PARAMS, *inputs())[1]["temperature_loss"][0] == approx(0.7)
-    slope = jax.grad(lambda t: sac.actor_loss(PARAMS | {"temperature": t}, *inputs())[0][0])(PARAMS["temperature"])
-    assert slope["log_alpha"] == approx(0.7)
+@pytest.mark.parametrize(("target_entropy", "slope"), [("null", 0.2 * (1.5 + 1)), ("2", 0.2 * (1.5 - 2))])
+def test_the_temperature_falls_while_the_entropy_is_above_its_target(target_entropy, slope):
+    sac = continuous("sac", f"agent.target_entropy={target_entropy}")
+
+    def loss(temperature):
+        return sac.actor_loss(PARAMS | {"temperature": temperature}, PARAMS, batch_for(sac)).value[0]
+
+    assert jax.grad(loss)(PARAMS["temperature"])["log_alpha"] == approx(slope)
 
 
-@pytest.mark.parametrize("agent", ["sac", "ddpg"])
-def test_each_loss_trains_only_its_own_parameters(agent):
-    real = method(agent)
-    params = jax.jit(real.initialize)(keys(1)[0], OBS)
-
-    def trained(loss):
-        gradient = jax.jit(jax.grad(lambda p: loss(p)[0].sum()))(params)
-        return {part for part, tree in gradient.items() if any(np.any(x) for x in jax.tree.leaves(tree))}
-
-    assert trained(lambda p: real.critic_loss(p, params, *inputs())) == {"critic"}
-    assert trained(lambda p: real.actor_loss(p, *inputs())) == params.keys() - {"critic"}
+def test_discrete_sacs_target_is_an_exact_expectation():
+    sac = discrete()
+    loss = sac.critic_loss(PARAMS, PARAMS, batch_for(sac, discount=0.5, action=1))
+    target = -1 + 0.5 * (0.25 * 1 + 0.75 * 3 + 0.2 * 0.562335)
+    assert loss.metrics["target_mean"][0] == approx(target, 1e-5)
+    assert loss.value[0] == approx(((4 - target) ** 2 + (3 - target) ** 2) / 4, 1e-5)
 
 
-def test_quantiles():
-    assert cautious(jnp.array([[[1.0, 2, 3]], [[0, 8, 9]]]), dropped=1).tolist() == [[0, 1, 2, 3]]
-    # Levels 1/4 and 3/4 with errors 0.5 and -2.5: (0.25 * 0.125 + 0.25 * 2) / 2.
-    assert quantile_huber(jnp.array([[0.0, 3.0]]), jnp.array([[0.5]]))[0] == approx(0.265625)
+def test_discrete_sacs_actor_and_temperature_losses():
+    assert actor_metrics(discrete()) == approx(
+        {
+            "actor_loss": -2.5 - 0.2 * 0.562335,
+            "temperature_loss": 0.2 * (0.562335 - 0.5 * np.log(2)),
+            "entropy": 0.562335,
+            "alpha": 0.2,
+        },
+        1e-5,
+    )
+
+
+def test_td3s_target_action_has_clipped_noise():
+    td3, rows = learner("td3", "agent.target_noise_std=0.2", "agent.target_noise_clip=0.1").method, 2000
+    td3.actor = SimpleNamespace(apply=lambda *_: jnp.zeros((rows, 1)))
+    td3.critics = lambda params, obs, action, keys: action[None]
+    noise = np.abs(td3.next_value(PARAMS, PARAMS, batch_for(td3, rows=rows)))
+    assert noise.max() == approx(0.1) and np.mean(noise > 0.0999) == approx(0.617, abs=0.03)  # P(|z| > 1/2)
+
+
+@pytest.mark.parametrize(("target_actor", "value"), [("true", 7), ("false", 3)])
+def test_ddpgs_target_action_can_come_from_either_actor(target_actor, value):
+    ddpg = learner("ddpg", f"agent.target_actor={target_actor}").method
+    ddpg.actor = SimpleNamespace(apply=lambda weights, obs: jnp.full((1, 1), weights))
+    ddpg.critics = lambda params, obs, action, keys: action[None]
+    assert ddpg.next_value({"actor": 3.0}, {"actor": 7.0, "critic": 0}, batch_for(ddpg)).item() == value
+
+
+@pytest.mark.parametrize(("agent", "of_actor"), [("sac", {"actor", "temperature"}), ("ddpg", {"actor"})])
+def test_each_loss_trains_only_its_own_weights(agent, of_actor):
+    made = learner(agent)
+    params, batch = {name: x for name, x in made.weights().items() if x}, batch_for(made.method)
+
+    def trained(objective):
+        gradient = jax.jit(jax.grad(lambda p: total_loss([objective], p, lambda _: (params, batch), 1).value[0]))(
+            params
+        )
+        return {name for name, tree in gradient.items() if any(np.any(x) for x in jax.tree.leaves(tree))}
+
+    assert list(map(trained, made.method.objectives())) == [{"critic"}, of_actor]
+
+
+def test_truncation_drops_the_highest_quantiles_of_all_members():
+    assert truncated_quantiles(jnp.array([[[1.0, 2, 3]], [[0, 8, 9]]]), dropped=1).tolist() == [[0, 1, 2, 3]]
+
+
+def test_the_quantile_loss():
+    # Levels 1/4 and 3/4, with errors 0.5 and -2.5, whose Huber losses are 0.125 and 2.
+    assert quantile_huber(jnp.array([[0.0, 3.0]]), jnp.array([[0.5]]))[0].tolist() == approx([0.25 * 0.125, 0.25 * 2])
 
 
 def test_dropout_differs_between_members_and_rows():
-    critics = method("droq", "agent.critic_dropout=0.3").critics
-    params = jax.jit(critics.init)(keys(1)[0], OBS, None)
-    twins = jax.tree.map(lambda weight: jnp.stack([weight[0]] * 2), params)
-    assert len(np.unique(jax.jit(critics)(twins, {"vector": np.ones((3, 3))}, None, keys(3)))) == 6
+    droq = learner("droq", "agent.critic_dropout=0.3")
+    twins = jax.tree.map(lambda weight: jnp.stack([weight[0]] * 2), droq.weights()["critic"])
+    q = jax.jit(droq.method.critics)(twins, {"vector": np.ones((3, 3))}, np.ones((3, 1)), keys(3))
+    assert len(np.unique(q)) == 6
 
 
-def test_noise_is_drawn_per_dimension_correlated_in_time_and_fresh_in_each_episode():
-    ddpg, n = method("ddpg", "agent.noise_correlation=0.8"), 4000
-    params = {"actor": jax.jit(ddpg.actor.init)(keys(1)[0], OBS), "normalizer": {}}
-    act, obs = jax.jit(lambda *a: ddpg.policy.act(*a, False)), {"vector": np.ones((n, 3))}
-    before, carry, _ = act(params, ddpg.policy.initial_carry(n), obs, np.ones(n, bool), keys(n, "a"))
-    after, fresh = (act(params, carry, obs, np.full(n, first), keys(n, "b"))[0] for first in (False, True))
-    correlations = np.corrcoef([before[:, 0], before[:, 1], after[:, 0], fresh[:, 0]])[0, 1:]
-    assert correlations.tolist() == approx([0, 0.8, 0], abs=0.05)
-    assert np.std(after, axis=0).tolist() == approx([0.1, 0.1], abs=0.01)
-    warming = act(params | {"warming_up": True}, carry, obs, np.ones(n, bool), keys(n))[0]
-    assert np.quantile(warming, [0, 0.25, 1]).tolist() == approx([-1, -0.5, 1], abs=0.03)
+class TestDDPGsExploration:
+    N = 4000
+
+    @pytest.fixture
+    def act(self):
+        ddpg = learner("ddpg", "agent.noise_correlation=0.8", env="Hopper-v5")
+        obs, compiled = ddpg.context.task.observations.zeros(self.N), jax.jit(lambda *a: ddpg.policy.act(*a, False))
+
+        def act(first, purpose, carry=None, **constants):
+            carry = ddpg.policy.initial_carry(self.N) if carry is None else carry
+            return compiled(ddpg.weights() | constants, carry, obs, np.full(self.N, first), keys(self.N, purpose))[:2]
+
+        return act
+
+    def test_noise_is_drawn_for_each_dimension(self, act):
+        action, _ = act(True, "a")
+        np.testing.assert_allclose(np.cov(action.T), 0.1**2 * np.eye(3), atol=1e-3)
+
+    @pytest.mark.parametrize(("first", "correlation"), [(False, 0.8), (True, 0)])
+    def test_noise_is_correlated_in_time_within_an_episode(self, act, first, correlation):
+        before, carry = act(True, "a")
+        after, _ = act(first, "b", carry)
+        assert np.corrcoef(before[:, 0], after[:, 0])[0, 1] == approx(correlation, abs=0.05)
+        assert np.std(after) == approx(0.1, abs=0.01)
+
+    def test_warm_up_is_uniform(self, act):
+        action, _ = act(True, "a", warming_up=True)
+        assert np.quantile(action, [0, 0.25, 1]).tolist() == approx([-1, -0.5, 1], abs=0.03)

@@ -9,9 +9,8 @@ import jobs
 import oarlock
 from jobs import TINY_OFF_POLICY, TINY_PPO, cli, rows, train
 from oarlock import OarlockError
+from oarlock.evaluation.recordings import RecordedEpisode
 from oarlock.stores import models
-from oarlock.training.replays import Replay
-from on_policy import LOCKS
 from team_toys import Shifts
 from toys import Menu
 
@@ -48,7 +47,7 @@ def test_an_lstm_recalls_a_cue_under_masks_with_mixed_actions_also_when_loaded_e
         policy.act(observation)
 
     cli("eval", teacher, "--episodes", 1, "--replays", "kept")
-    assert Replay(next(Path("kept").glob("*/*"))).play(env, lambda: None)[0] > 2.5
+    assert RecordedEpisode(next(Path("kept").glob("*/*"))).play(env, lambda: None)[0] > 2.5
 
 
 @pytest.mark.slow
@@ -122,7 +121,15 @@ def test_taxis_masks_are_used_by_themselves(settings, illegal):
 
 @pytest.mark.slow
 def test_learning_progress_prefers_the_locks_that_can_be_learned_and_starves_none():
-    settings = (*LOCKS, "+curriculum.buckets.length=[1,2,9,10]", "curriculum.sampling=progress", "eval.episodes=0")
+    settings = ("env=worlds:Lock-v0", "agent.epochs=4", "agent.learning_rate=2e-3", "agent.schedule=constant")
+    settings += ("agent.entropy_weight=0.03", "agent.normalize_observations=false")
+    settings += (
+        "curriculum.rate=0.4",
+        "curriculum.refresh=5",
+        "+curriculum.buckets.length=[1,2,9,10]",
+        "curriculum.sampling=progress",
+        "eval.episodes=0",
+    )
     table = rows(train("run", *settings, "agent.rollout_steps=64", "total_steps=1e4", "log.every=1"))
     episodes = [table[-1][f"curriculum/length={length}/episodes"] for length in (1, 2, 9, 10)]
     assert min(episodes[:2]) > 1.2 * max(episodes[2:]) and table[-1]["curriculum/length=2/score"] > 0.5

@@ -78,7 +78,7 @@ def test_sizes_are_rounded_with_a_log_line():
 
 
 @pytest.mark.slow
-def test_nothing_is_compiled_after_the_first_turn(caplog):
+def test_nothing_is_compiled_after_the_first_iteration(caplog):
     jax.clear_caches()
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         train("run", *TINY_PPO, "total_steps=512")

@@ -7,12 +7,12 @@ import pytest
 import jobs
 from jobs import TINY_PPO, cli, rows, train
 from oarlock import OarlockError
-from oarlock.agents.context import Context
-from oarlock.agents.search import Search
+from oarlock.agents.tree_search import TreeSearch
 from oarlock.core import seeds
 from oarlock.core.slots import Slots
-from oarlock.entry.config import load_config
-from oarlock.entry.plugins import build_algorithm
+from oarlock.entry.config.loading import load_config
+from oarlock.learners.algorithm import build_algorithm
+from oarlock.learners.context import Context
 from oarlock.maths.normalizers import no_moments, spread
 from oarlock.ranks.solo import Solo
 
@@ -63,7 +63,7 @@ def needle_search(simulations, explores, reward_scale):
     weights = jax.device_get(learner.weights()) | {"reward_scale": reward_scale}
     weights["actor"]["params"]["head"]["bias"] = -0.01 * np.arange(20, dtype="f4")
     keys, state = seeds.as_keys(seeds.key_data(0, "test", np.arange(64))), {"time": np.zeros(64, "i4")}
-    search = Search(learner.policy, task, simulations, 0.9)
+    search = TreeSearch(learner.policy, task, simulations, 0.9)
     return jax.jit(lambda: search(weights, state, task.observations.zeros(64), keys, explores))()
 
 

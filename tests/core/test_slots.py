@@ -24,7 +24,7 @@ def test_equal_shares_need_no_padding():
     assert Slots(1024).deal(0, 2, 64).valid.shape == (2, 64)
 
 
-def test_a_period_is_due_when_a_turn_jumps_over_it():
+def test_a_period_is_due_when_an_iteration_jumps_over_it():
     progress, due = Progress(1000, 1000), []
     for _ in range(10):
         progress = progress.after(30)

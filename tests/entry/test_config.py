@@ -9,9 +9,9 @@ import jobs
 import oarlock
 from oarlock import OarlockError
 from oarlock.core.settings import Count, build, describe
-from oarlock.entry.composing import CONF
-from oarlock.entry.config import load_config
-from oarlock.entry.settings import Settings
+from oarlock.entry.config.composing import CONF
+from oarlock.entry.config.loading import load_config
+from oarlock.entry.config.settings import Settings
 
 MISTAKES = {
     "agent=pop": "Unknown agent pop. Did you mean ppo?",

@@ -8,7 +8,7 @@ import pytest
 import jobs
 from jobs import QUIET, TINY_OFF_POLICY, TINY_PPO, train
 from oarlock import OarlockError
-from oarlock.entry import parts
+from oarlock.entry.run import parts
 from oarlock.ranks.placement import free_memory
 
 WIDE = ("env=oddities:Wide-v0", "agent.network.hidden=[4]")
@@ -25,7 +25,7 @@ def one_gibibyte(monkeypatch):
     ("settings", "message"),
     [
         (("agent.network.hidden=[65536,65536]",), "The networks, as they train, would take 27"),
-        (("agent.network.hidden=[4096,8]", "agent.rollout_steps=8192"), "A turn's update would take"),
+        (("agent.network.hidden=[4096,8]", "agent.rollout_steps=8192"), "An iteration's update would take"),
         (("agent=sac", "agent.batch_size=1e5"), "An update would take"),
         (("env=oddities:Wide-v0", "+env.kwargs.ballast=40000000", "env.count=50"), r"environments would take 1\.[89]"),
         (("env=Humanoid-v5", "env.count=10000"), "The environments would take"),

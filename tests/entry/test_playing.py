@@ -13,8 +13,8 @@ import oarlock
 from jobs import TINY_PPO, cli, rows, train
 from oarlock import OarlockError
 from oarlock.core.types import Episode
+from oarlock.evaluation.suites import suite_scores
 from oarlock.stores import models
-from oarlock.training.suites import suite_scores
 
 SUITE = """\
 episodes: 2

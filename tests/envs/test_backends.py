@@ -10,13 +10,12 @@ import jobs
 import oarlock
 from jobs import QUIET, TINY_OFF_POLICY, TINY_PPO, rows, train
 from oarlock import OarlockError
-from oarlock.agents.worker import Worker
 from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
-from oarlock.entry.config import load_config
-from oarlock.envs.backends import open_environments
+from oarlock.entry.config.loading import load_config
 from oarlock.envs.episodes import Plan
-from oarlock.envs.process import worker_count
+from oarlock.envs.vector.process import worker_count
+from oarlock.rollout.backends import open_collector
 from policies import RandomPolicy
 
 JAX_TOY = ("env=jax_toys:Counter", "env.backend=jax")
@@ -28,16 +27,19 @@ def worker():
 
     def make(env, *settings, slots=None):
         task, slots = jobs.task(env, *settings), slots or Slots(5)
-        opened.append(open_environments(Plan(task, 0), slots, {}, 2, lambda: None))
-        return Worker(opened[-1], RandomPolicy(task.actions.shape), slots, 0, Stopwatch())
+        policy = RandomPolicy(task.actions.shape)
+        opened.append(open_collector(Plan(task, 0), slots, policy, {}, Stopwatch(), 2, lambda: None))
+        return opened[-1]
 
     yield make
-    for envs in opened:
-        envs.close()
+    for collector in opened:
+        collector.envs.close()
 
 
 def workers_of(process):
-    return [child for child in process.children(recursive=True) if "oarlock.envs.process_worker" in child.cmdline()]
+    return [
+        child for child in process.children(recursive=True) if "oarlock.envs.vector.process_worker" in child.cmdline()
+    ]
 
 
 def test_worker_counts_follow_the_cores_and_the_sizes():

@@ -13,8 +13,8 @@ import jobs
 from jobs import TINY_OFF_POLICY, TINY_PPO, cli, collector, rows, train
 from oarlock import OarlockError
 from oarlock.core.slots import Slots
+from oarlock.evaluation.evaluator import Evaluator
 from oarlock.ranks.solo import Solo
-from oarlock.training.evaluation import Evaluator
 from policies import RandomPolicy
 
 REFUSED = {

@@ -6,29 +6,27 @@ import scipy.sparse
 
 import jobs
 from oarlock import OarlockError
-from oarlock.agents.worker import Worker
 from oarlock.core.settings import build
 from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
-from oarlock.entry.config import load_config
-from oarlock.envs.backends import open_environments
+from oarlock.entry.config.loading import load_config
+from oarlock.envs.curriculum import CurriculumSettings, open_curriculum
 from oarlock.envs.episodes import Plan, evaluation_seed
 from oarlock.envs.infos import numbers_in
-from oarlock.envs.lessons import CurriculumSettings, open_lessons
 from oarlock.envs.task import Task
+from oarlock.rollout.backends import open_collector
 from policies import RandomPolicy
 
 
 def plan(env, *settings, seed=0):
     task = Task(jobs.task(env, *settings).settings.seeded(seed))
     curriculum = build(load_config(settings, 1)["curriculum"], "curriculum", CurriculumSettings)
-    return Plan(task, seed, open_lessons(curriculum, task, lambda: None))
+    return Plan(task, seed, open_curriculum(curriculum, task, lambda: None))
 
 
 def worker(plan, count):
-    slots = Slots(count, seats=plan.task.seats)
-    envs = open_environments(plan, slots, {}, 1, lambda: None)
-    return Worker(envs, RandomPolicy(plan.task.actions.shape), slots, 0, Stopwatch())
+    slots = Slots(count, agents_per_env=plan.task.agents_per_env)
+    return open_collector(plan, slots, RandomPolicy(plan.task.actions.shape), {}, Stopwatch(), 1, lambda: None)
 
 
 def test_agents_that_leave_and_join_have_episodes_of_their_own():
@@ -68,19 +66,19 @@ def test_levels_follow_their_own_seed_and_evaluation_has_others():
 
 
 def test_buckets_combine_and_draw_within_their_bins():
-    lessons = plan("toys:Menu-v0", "+curriculum.buckets={salt:{range:[0,9],bins:3},length:[2,4]}").lessons
-    assert [lesson.name for lesson in lessons.all[::2]] == [
+    curriculum = plan("toys:Menu-v0", "+curriculum.buckets={salt:{range:[0,9],bins:3},length:[2,4]}").curriculum
+    assert [task_index.name for task_index in curriculum.all[::2]] == [
         f"salt={salt} length=2" for salt in ("0..2", "3..5", "6..9")
     ]
-    assert len(lessons.all) == 6 and {lessons.drawn(5, seed)["salt"] for seed in range(50)} == {6, 7, 8, 9}
+    assert len(curriculum.all) == 6 and {curriculum.drawn(5, seed)["salt"] for seed in range(50)} == {6, 7, 8, 9}
 
 
 def test_tasks_come_as_often_as_their_weights_say():
     collector = worker(plan("toys:Tagged-v0", "+curriculum.tasks={a:{kwargs:{ends_at:1}},b:{weight:3}}"), 8)
     collector.collect({}, 200)
     episodes = collector.envs.finished_episodes()
-    assert {(episode.lesson, episode.length) for episode in episodes} == {(0, 1), (1, 3)}
-    assert np.mean([episode.lesson for episode in episodes]) == pytest.approx(0.75, abs=0.05)
+    assert {(episode.task_index, episode.length) for episode in episodes} == {(0, 1), (1, 3)}
+    assert np.mean([episode.task_index for episode in episodes]) == pytest.approx(0.75, abs=0.05)
 
 
 def test_a_mask_may_be_empty_only_at_an_episodes_end():

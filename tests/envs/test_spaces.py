@@ -8,10 +8,10 @@ from gymnasium import spaces
 
 import jobs
 from oarlock import OarlockError
-from oarlock.envs.actions import Actions
 from oarlock.envs.boundary import ObservationCheck
-from oarlock.envs.observations import Observations
-from oarlock.envs.spaces import space_from_json, space_to_json
+from oarlock.envs.spaces.actions import Actions
+from oarlock.envs.spaces.nested import space_from_json, space_to_json
+from oarlock.envs.spaces.observations import Observations
 from toys import ACTION_SPACES, NESTED
 
 

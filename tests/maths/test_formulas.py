@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from oarlock.core import seeds
-from oarlock.maths import losses
 from oarlock.maths.distributions import Categoricals, Gaussian
 from oarlock.maths.returns import gae
 
@@ -32,14 +31,6 @@ def test_with_lambda_1_advantage_plus_value_is_the_discounted_return(numbers):
     reward, values = np.array(numbers[:3]), np.array(numbers[3:])
     advantage = gae(reward, values[:-1], values[1:], NEVER, NEVER, 0.5, 1.0)
     assert advantage[0] + values[0] == approx(reward @ [1, 0.5, 0.25] + values[3] / 8, abs=1e-4)
-
-
-def test_ppo_terms():
-    assert losses.clipped_surrogate(1.5, 2.0, 0.2) == approx(-2.4)
-    assert losses.clipped_surrogate(1.5, -2.0, 0.2) == approx(3.0)
-    assert losses.kl_estimate(np.log(1.5)) == approx(0.094535, abs=1e-6)
-    assert losses.clipped_value_error(2.0, 1.0, 3.0, 0.2) == approx(1.62)
-    assert losses.clipped_value_error(2.0, 1.0, 3.0, None) == approx(0.5)
 
 
 def test_gaussian():

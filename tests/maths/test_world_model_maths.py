@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from oarlock.agents.diamond.experience import Shelf, Stored, cut, episode_chances, job_wide_chances
+from oarlock.agents.diamond.experience import Shelf, Stored, cut, episode_probabilities, job_wide_probabilities
 from oarlock.maths import diffusion
 from oarlock.maths.confusion import class_scores
 from oarlock.maths.returns import lambda_returns
@@ -52,8 +52,8 @@ def test_class_scores():
 
 
 def test_new_episodes_are_preferred():
-    assert episode_chances(np.arange(1, 11), by_age=True) == approx([0.05] * 6 + [0.175] * 4)
-    assert episode_chances(np.array([1, 3]), by_age=True) == approx([0.25, 0.75])
+    assert episode_probabilities(np.arange(1, 11), by_age=True) == approx([0.05] * 6 + [0.175] * 4)
+    assert episode_probabilities(np.array([1, 3]), by_age=True) == approx([0.25, 0.75])
 
 
 def test_windows_are_padded_beyond_their_episodes():
@@ -64,14 +64,14 @@ def test_windows_are_padded_beyond_their_episodes():
     assert window.terminated.T.tolist() == (window.reward.T == 5).tolist() == [[0, 0, 1], [1, 0, 0]]
 
 
-def test_episodes_grow_across_turns_and_checkpoints_with_their_true_last_frames():
-    def turn(shelf, frames, next_frames, ended):
+def test_episodes_grow_across_iterations_and_checkpoints_with_their_true_last_frames():
+    def iteration(shelf, frames, next_frames, ended):
         shelf.add(*np.array([frames, next_frames, frames, frames]), *np.array([ended, ended], bool))
 
     shelf, later = Shelf(slot=1, held_out_every=2), Shelf(slot=1, held_out_every=2)
-    turn(shelf, [0, 1, 10, 20], [1, 2, 11, 21], [0, 1, 1, 0])
+    iteration(shelf, [0, 1, 10, 20], [1, 2, 11, 21], [0, 1, 1, 0])
     later.restore(shelf.state())
-    turn(later, [21, 30], [22, 31], [1, 0])
+    iteration(later, [21, 30], [22, 31], [1, 0])
     assert [episode.frames.tolist() for episode in later.training] == [[0, 1, 2], [10, 11], [30, 31]]
     assert [(episode.frames.tolist(), episode.terminated) for episode in later.held_out] == [([20, 21, 22], True)]
 
@@ -79,7 +79,7 @@ def test_episodes_grow_across_turns_and_checkpoints_with_their_true_last_frames(
 def test_episodes_are_weighted_by_their_age_among_all_the_jobs():
     """Of ten slots, one has played 91 episodes. Alone, each of the others would give its one episode all its draws."""
     timelines = [[(start, 1) for start in range(91)], *[[(0, 91)]] * 9]
-    busy, *others = job_wide_chances(timelines)
+    busy, *others = job_wide_probabilities(timelines)
     assert busy[-25:] == approx([0.028] * 25) and np.ravel(others) == approx([0.004] * 9)
 
 

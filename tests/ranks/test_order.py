@@ -12,12 +12,12 @@ import pytest
 
 import jobs
 from jobs import TINY_DIAMOND, TINY_OFF_POLICY, TINY_PPO
-from oarlock.agents.context import Context
 from oarlock.core.progress import Progress
 from oarlock.core.slots import Slots
 from oarlock.core.types import SIMULATOR, Rollout
-from oarlock.entry.config import load_config
-from oarlock.entry.plugins import build_algorithm
+from oarlock.entry.config.loading import load_config
+from oarlock.learners.algorithm import build_algorithm
+from oarlock.learners.context import Context
 from oarlock.ranks.ordering import OrderedSum
 
 RECURRENT = ("agent=ppo_lstm", *TINY_PPO, "env=CartPole-v1", "agent.memory_size=8", "agent.segment_steps=4")
@@ -58,7 +58,7 @@ class Recorder:
         self.calls.append("gather")
         return [value * 2 if isinstance(value, list) else value] * self.size  # other ranks may have more slots
 
-    def pulse(self):
+    def heartbeat(self):
         pass
 
 
@@ -74,7 +74,7 @@ def sums_in(jaxpr):
 
 
 def collectives(words, slots, task, monkeypatch):
-    """Those of one rank from its start through its first turn. Compiled functions are traced, and give ones."""
+    """Those of one rank from its start through its first iteration. Compiled functions are traced, and give ones."""
     comm, real_jit = Recorder(slots.rank, slots.ranks), jax.jit
 
     def tracing_jit(function, **options):
@@ -110,7 +110,7 @@ def test_every_rank_makes_the_same_collectives_for_any_split(option, monkeypatch
         count = ranks * chance.randint(1, 3) + chance.randrange(1, ranks)
         # The first rank has one slot more than the last.
         first, last = (
-            collectives(words, Slots(count, r, ranks, task.seats), task, monkeypatch) for r in (0, ranks - 1)
+            collectives(words, Slots(count, r, ranks, task.agents_per_env), task, monkeypatch) for r in (0, ranks - 1)
         )
         assert first == last and any(call != "gather" and "host_sum" not in str(call) for call in first), (count, ranks)
 

@@ -17,7 +17,7 @@ import numpy as np
 
 import oarlock
 from oarlock.entry.cli import main
-from oarlock.entry.config import load_config
+from oarlock.entry.config.loading import load_config
 from oarlock.logs.tables import read_rows
 from oarlock.stores import models
 

@@ -14,7 +14,7 @@ import jobs
 import oarlock
 from jobs import cli
 from oarlock.core.settings import leaves
-from oarlock.entry.config import load_config
+from oarlock.entry.config.loading import load_config
 
 HERE = Path(__file__).parent
 RELEASE = HERE / "2eebe0d"

@@ -5,15 +5,14 @@ import pytest
 from pytest import approx
 
 import jobs
-from oarlock.agents.worker import Worker
 from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
-from oarlock.envs.backends import open_environments
 from oarlock.envs.episodes import Plan
 from oarlock.envs.goals import Goals
+from oarlock.replay.buffer import ReplayBuffer, example_step
 from oarlock.replay.hindsight import Hindsight, Relabeller
-from oarlock.replay.rings import Rings, example_step
 from oarlock.replay.sampling import Sampler
+from oarlock.rollout.backends import open_collector
 from policies import RandomPolicy
 
 
@@ -22,12 +21,15 @@ def sample(env, kwargs, steps, capacity=100, n_step=1, her=None, ignore_terminat
     task, slots = jobs.task(env, f"+env.kwargs={kwargs}"), Slots(2)
     goals = her and her.goals_of(task)
     fields = goals.info_fields if goals else {}
-    envs = open_environments(Plan(task, 0), slots, fields, 1, lambda: None)
-    worker = Worker(envs, RandomPolicy(task.actions.shape), slots, 0, Stopwatch())
-    rings = Rings(example_step(task.observations.zeros(), np.zeros(task.actions.shape.size), fields), 2, capacity)
+    worker = open_collector(
+        Plan(task, 0), slots, RandomPolicy(task.actions.shape), fields, Stopwatch(), 1, lambda: None
+    )
+    buffer = ReplayBuffer(
+        example_step(task.observations.zeros(), np.zeros(task.actions.shape.size), fields), 2, capacity
+    )
     for _ in range(steps):
-        rings.add(worker.collect({}, 1))
-    sampler = Sampler(rings, 0, 0.5, n_step, ignore_terminations, her and Relabeller(her, goals, rings, 0))
+        buffer.add(worker.collect({}, 1))
+    sampler = Sampler(buffer, 0, 0.5, n_step, ignore_terminations, her and Relabeller(her, goals, buffer, 0))
     return sampler(slots.deal(0, 1, 4000))
 
 
@@ -61,23 +63,24 @@ def test_n_step_returns_stop_at_an_ending_and_at_the_newest_step():
 
 def test_each_observation_is_held_once_and_survives_a_checkpoint_of_either_format():
     task, slots = jobs.task("CartPole-v1"), Slots(3)
-    envs = open_environments(Plan(task, 0), slots, {}, 1, lambda: None)
-    worker = Worker(envs, RandomPolicy(task.actions.shape), slots, 0, Stopwatch())
-    rings, new, old = (Rings(example_step(task.observations.zeros(), task.actions.zeros(), {}), 3, 50) for _ in "abc")
+    worker = open_collector(Plan(task, 0), slots, RandomPolicy(task.actions.shape), {}, Stopwatch(), 1, lambda: None)
+    buffer, new, old = (
+        ReplayBuffer(example_step(task.observations.zeros(), task.actions.zeros(), {}), 3, 50) for _ in "abc"
+    )
     next_obs = []
     for _ in range(60):
-        rings.add(rollout := worker.collect({}, 7))
+        buffer.add(rollout := worker.collect({}, 7))
         next_obs.extend(rollout.next_obs["vector"].copy())
-    new.restore(rings.state())
-    state = rings.state()
+    new.restore(buffer.state())
+    state = buffer.state()
     for column, slot in enumerate(state.slots):
         del slot["last_obs"]
         slot["steps"]["next_obs"] = {"vector": np.roll(np.array(next_obs)[-50:, column], 420, axis=0)}
     old.restore(state)
-    for held in (rings, new, old):
+    for held in (buffer, new, old):
         addresses = np.broadcast_arrays(np.arange(3), np.arange(370, 420)[:, None])
         np.testing.assert_array_equal(held.read("next_obs", *addresses)["vector"], next_obs[-50:])
-    assert 1 < rings.nbytes / (3 * 50 * (16 + 4 + 4 + 1)) < 1.2
+    assert 1 < buffer.nbytes / (3 * 50 * (16 + 4 + 4 + 1)) < 1.2
 
 
 def test_images_stay_bytes():

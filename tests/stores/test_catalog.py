@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from oarlock import OarlockError
-from oarlock.entry.locating import locate_models
+from oarlock.policies.locating import locate_models
 from oarlock.stores import models
 
 

@@ -4,7 +4,7 @@ import json
 from jobs import TINY_PPO, train
 
 
-def test_the_profile_shows_three_turns_of_python_and_of_compiled_code():
+def test_the_profile_shows_three_iterations_of_python_and_of_compiled_code():
     run = train("run", *TINY_PPO, "total_steps=768", "profile=true")
     (trace,) = run.glob("tensorboard/plugins/profile/*/*.trace.json.gz")
     events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]

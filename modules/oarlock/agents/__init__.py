@@ -1,1 +1,1 @@
-"""The algorithms, and the worker that collects their experience."""
+"""The algorithms. Each file holds what its paper holds: networks, targets and losses."""

@@ -1,59 +1,59 @@
 """Soft actor-critic (Haarnoja et al. 2018), and its form for discrete actions (Christodoulou 2019).
 
-DroQ and TQC are settings of the critics.
+Equation numbers are those of arXiv:1812.05905 and of arXiv:1910.07207. DroQ and TQC are settings of the critics.
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
 
-from oarlock.agents.context import Context
-from oarlock.agents.off_policy.learner import OffPolicyLearner
-from oarlock.agents.off_policy.method import Keys
-from oarlock.agents.off_policy.settings import OffPolicy, require_bounded_box
+from oarlock.agents.off_policy import OffPolicy, critic_metrics, require_bounded_box
 from oarlock.core.errors import OarlockError
-from oarlock.core.settings import Positive
-from oarlock.core.types import MASK, ActionShape, Array, Loss, Observation, Tree
-from oarlock.maths import normalizers
-from oarlock.maths.distributions import uniform_actions
-from oarlock.networks.critics import cautious, pool, regression
+from oarlock.core.protocols import Policy
+from oarlock.core.settings import NonNegative, Positive
+from oarlock.core.types import MASK, Array, Loss, Observation, Params, Tree
+from oarlock.learners.context import Context
+from oarlock.learners.method import Objective
+from oarlock.learners.off_policy.method import OffPolicyBatch, OffPolicyMethod
+from oarlock.maths.distributions import Categoricals, uniform_actions
+from oarlock.maths.losses import quantile_huber
+from oarlock.networks.critics import clipped_double_q, pool, truncated_quantiles
 from oarlock.networks.heads import Actor, SquashedActor
-from oarlock.replay.sampling import Transitions
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class SAC(OffPolicy):
+    """The keys of conf/agent/sac.yaml."""
+
     temperature: Positive
     learn_temperature: bool
     target_entropy: float | None
+    temperature_learning_rate: NonNegative | None = None
 
-    def learner(self, context: Context) -> OffPolicyLearner:
-        actions = context.task.actions.shape
-        if len(actions.choices) == actions.size == 1 and self.quantiles == 1:
-            return OffPolicyLearner(self, context, DiscreteSoftActorCritic(self, actions))
-        if len(actions.choices) == actions.size == 1 and context.agent_name == "sac":
-            raise OarlockError(f"SAC drives the actions {context.task.actions.space} only with agent.quantiles=1.")
-        require_bounded_box(context)
-        return OffPolicyLearner(self, context, SoftActorCritic(self, actions))
+    fixed_on_resume: ClassVar = (*OffPolicy.fixed_on_resume, "learn_temperature")
+
+    def default_method(self, context: Context) -> OffPolicyMethod:
+        actions = context.task.actions
+        is_one_choice = len(actions.shape.choices) == actions.shape.size == 1
+        if is_one_choice and self.quantiles > 1 and context.agent_name == "sac":
+            raise OarlockError(f"SAC drives the actions {actions.space} only with agent.quantiles=1.")
+        return DiscreteSoftActorCritic() if is_one_choice and self.quantiles == 1 else SoftActorCritic()
 
 
 @dataclass(frozen=True)
-class SACPolicy:
-    actor: Any
-    observation_clip: float
-    raw_observation_clip: float | None
+class SACPolicy(Policy):
+    """Samples from the actor's distribution, or uniformly during warm-up."""
 
-    def initial_carry(self, n: int) -> Tree:
-        return ()
+    actor: SquashedActor | Actor
 
     def act(
-        self, params: Tree, carry: Tree, obs: Observation, first: Array, keys: Array, greedy: bool
+        self, params: Params, carry: Tree, obs: Observation, first: Array, keys: Array, greedy: bool
     ) -> tuple[Array, Tree, dict[str, Array]]:
-        obs = normalizers.normalize(params["normalizer"], obs, self.observation_clip, self.raw_observation_clip)
         distribution = self.actor.apply(params["actor"], obs)
         if greedy:
             return distribution.mode(), carry, {}
@@ -61,80 +61,148 @@ class SACPolicy:
         return jnp.where(params.get("warming_up", False), random, distribution.sample(keys)), carry, {}
 
 
-class _Soft:
-    """The temperature, alpha, which prices entropy and is learned so that the entropy meets a target."""
+class SoftActorCritic(OffPolicyMethod):
+    """SAC's maths for continuous actions. Its weights are `actor`, `critic` and `temperature`."""
 
-    with_targets: tuple[str, ...] = ("critic",)
+    settings_type = SAC
+    settings: SAC
+    key_streams = ("next_action", "next_value", "value", "new_action", "new_value")
+    acting_weights = ("actor",)
+    target_weights = ("critic",)
 
-    def __init__(self, settings: SAC, actor: Any, outputs: int, usual_entropy: float) -> None:
-        self.settings, self.actor, self.critics = settings, actor, settings.make_critics(outputs)
-        self.policy = SACPolicy(actor, settings.observation_clip, settings.raw_observation_clip)
-        self.target_entropy = usual_entropy if settings.target_entropy is None else settings.target_entropy
+    def setup(self) -> None:
+        actions = self.context.task.actions.shape
+        if self.settings.method and len(actions.choices) == actions.size == 1:
+            raise OarlockError("For Discrete actions, agent.method must build on DiscreteSoftActorCritic.")
+        require_bounded_box(self.context)
+        self.actor = SquashedActor(self.settings.actor_torso(), actions)
+        self.critics = self.make_critics(self.settings.quantiles)
+        self.policy = SACPolicy(self.actor)
 
-    def initialize(self, key: Array, obs: Observation) -> dict[str, Tree]:
+    def init(self, key: Array, obs: Observation) -> Params:
+        params = super().init(key, obs)
+        obs, actions = self.encode(params, obs), self.context.task.actions
         actor_key, critic_key = jax.random.split(key)
-        size, choices = self.actor.actions
-        critic = self.critics.init(critic_key, obs, None if choices else jnp.zeros((1, size)))
-        params = {"actor": self.actor.init(actor_key, obs), "critic": critic}
+        params["actor"] = self.actor.init(actor_key, obs)
+        params["critic"] = self.critics.init(critic_key, obs, None if actions.shape.choices else actions.zeros(1))
         if self.settings.learn_temperature:
             params["temperature"] = {"log_alpha": jnp.float32(math.log(self.settings.temperature))}
         return params
 
-    def alpha(self, params: Tree) -> Array:
+    def objectives(self) -> list[Objective]:
+        temperature = ("temperature",) if self.settings.learn_temperature else ()
+        return [
+            Objective(self.critic_loss, trains=("critic", "encoder")),  # as in Yarats et al. 2019
+            Objective(self.actor_loss, trains=("actor", *temperature), every=self.settings.policy_delay),
+        ]
+
+    def optimizer_changes(self, weights: str) -> Mapping[str, Any]:
+        if weights == "temperature" and self.settings.temperature_learning_rate is not None:
+            return {"learning_rate": self.settings.temperature_learning_rate}
+        return super().optimizer_changes(weights)
+
+    def alpha(self, params: Params) -> Array:
+        """The temperature, which is the price of entropy in units of reward."""
         if self.settings.learn_temperature:
             return jnp.exp(params["temperature"]["log_alpha"])
-        return self.settings.temperature
+        return jnp.float32(self.settings.temperature)
 
-    def with_temperature_loss(self, params: Tree, value: Array, entropy: Array, target: Array) -> Loss:
-        """From the value and entropy [batch] of the actor's own choices."""
+    def critic_loss(self, params: Params, targets: Params, batch: OffPolicyBatch) -> Loss:
+        """The soft Bellman residual (eq. 5), as the mean over the critics."""
+        next_value = self.next_soft_value(params, targets, batch)
+        target = self.as_target(batch.reward[:, None] + batch.discount[:, None] * next_value)
+        q = self.q_of_batch(params, batch)
+        loss = self.td_loss(q, target).mean(axis=(0, 2))
+        return Loss(loss, critic_metrics(loss, q, target))
+
+    def next_soft_value(self, params: Params, targets: Params, batch: OffPolicyBatch) -> Array:
+        """V(s') = Q_target(s', a') - alpha * log pi(a'|s') for an a' that the actor draws (eq. 3), as [batch, n].
+
+        n is 1, or with `agent.quantiles` the number of quantiles that are kept.
+        """
+        next_obs = self.encode(targets, batch.next_obs)
+        action, log_prob = self.actor.apply(params["actor"], next_obs).sample_with_log_prob(batch.keys["next_action"])
+        q = self.critics(targets["critic"], next_obs, action, batch.keys["next_value"])
+        if self.settings.quantiles > 1:
+            return truncated_quantiles(q, self.settings.dropped_quantiles) - self.alpha(params) * log_prob[:, None]
+        return clipped_double_q(q) - self.alpha(params) * log_prob[:, None]
+
+    def q_of_batch(self, params: Params, batch: OffPolicyBatch) -> Array:
+        """Q(s, a) for the stored actions, as [critic, batch, quantiles]."""
+        return self.critics(params["critic"], self.encode(params, batch.obs), batch.action, batch.keys["value"])
+
+    def td_loss(self, q: Array, target: Array) -> Array:
+        """The loss of each value in `q` [critic, batch, 1] for its `target` [batch, 1]: half the squared error.
+
+        With `agent.quantiles`, the last axes hold quantiles, and the loss is that of quantile regression.
+        """
+        return quantile_huber(q, target) if self.settings.quantiles > 1 else 0.5 * jnp.square(q - target)
+
+    def actor_loss(self, params: Params, targets: Params, batch: OffPolicyBatch) -> Loss:
+        """alpha * log pi(a|s) - Q(s, a) for an a that the actor draws (eq. 9), plus the temperature's loss."""
+        value, entropy = self.value_and_entropy(params, batch)
         alpha = self.alpha(params)
-        actor_loss = -value - stop_gradient(alpha) * entropy
-        temperature_loss = alpha * stop_gradient(entropy - target)
-        statistics = {"actor_loss": actor_loss, "entropy": entropy, "alpha": jnp.full_like(entropy, alpha)}
-        if self.settings.learn_temperature:
-            return actor_loss + temperature_loss, statistics | {"temperature_loss": temperature_loss}
-        return actor_loss, statistics
+        loss = -value - stop_gradient(alpha) * entropy
+        metrics = {"actor_loss": loss, "entropy": entropy, "alpha": alpha}
+        if not self.settings.learn_temperature:
+            return Loss(loss, metrics)
+        temperature_loss = self.temperature_loss(alpha, stop_gradient(entropy), self.target_entropy(batch))
+        return Loss(loss + temperature_loss, metrics | {"temperature_loss": temperature_loss})
+
+    def value_and_entropy(self, params: Params, batch: OffPolicyBatch) -> tuple[Array, Array]:
+        """Estimates [batch] of the value of the actor's own actions and of its entropy, from one sample each."""
+        obs = self.encode(params, batch.obs)
+        action, log_prob = self.actor.apply(params["actor"], obs).sample_with_log_prob(batch.keys["new_action"])
+        q = self.critics(params["critic"], obs, action, batch.keys["new_value"])
+        return pool(q.mean(axis=-1), self.settings.actor_follows), -log_prob
+
+    def temperature_loss(self, alpha: Array, entropy: Array, target_entropy: Array | float) -> Array:
+        """Lowers the temperature while the entropy is above its target, and raises it while below (eq. 18)."""
+        return alpha * (entropy - target_entropy)
+
+    def target_entropy(self, batch: OffPolicyBatch) -> Array | float:
+        """`agent.target_entropy`, or by default minus the number of action dimensions."""
+        chosen = self.settings.target_entropy
+        return -self.context.task.actions.shape.size if chosen is None else chosen
 
 
-class SoftActorCritic(_Soft):
-    def __init__(self, settings: SAC, actions: ActionShape) -> None:
-        super().__init__(settings, SquashedActor(settings.network.clone(), actions), settings.quantiles, -actions.size)
+class DiscreteSoftActorCritic(SoftActorCritic):
+    """SAC's maths for one Discrete action. The critics value every action at once, so expectations are exact sums."""
 
-    def critic_loss(self, params: Tree, targets: Tree, batch: Transitions, keys: Keys) -> Loss:
-        action, log_prob = self.actor.apply(params["actor"], batch.next_obs).sample_with_log_prob(keys.next_action)
-        next_values = self.critics(targets["critic"], batch.next_obs, action, keys.next_value)
-        soft_value = cautious(next_values, self.settings.dropped_quantiles) - self.alpha(params) * log_prob[:, None]
-        values = self.critics(params["critic"], batch.obs, batch.action, keys.value)
-        return regression(values, self.settings.target(batch, soft_value))
+    def setup(self) -> None:
+        actions = self.context.task.actions
+        if not len(actions.shape.choices) == actions.shape.size == self.settings.quantiles == 1:
+            raise OarlockError(
+                f"Discrete SAC needs agent.quantiles=1 and one Discrete action, and has {actions.space}."
+            )
+        (self.choices,) = actions.shape.choices
+        self.actor: Any = Actor(self.settings.actor_torso(), actions.shape)
+        self.critics = self.make_critics(self.choices)
+        self.policy = SACPolicy(self.actor)
 
-    def actor_loss(self, params: Tree, batch: Transitions, keys: Keys) -> Loss:
-        action, log_prob = self.actor.apply(params["actor"], batch.obs).sample_with_log_prob(keys.new_action)
-        values = self.critics(stop_gradient(params["critic"]), batch.obs, action, keys.new_value)
-        value = pool(values.mean(axis=-1), self.settings.actor_follows)
-        return self.with_temperature_loss(params, value, -log_prob, self.target_entropy)
+    def next_soft_value(self, params: Params, targets: Params, batch: OffPolicyBatch) -> Array:
+        """V(s') = sum over a' of pi(a'|s') * (Q_target(s', a') - alpha * log pi(a'|s')) (eq. 10), as [batch, 1]."""
+        next_obs = self.encode(targets, batch.next_obs)
+        pi: Categoricals = self.actor.apply(params["actor"], next_obs)
+        q = clipped_double_q(self.critics(targets["critic"], next_obs, keys=batch.keys["next_value"]))
+        return (pi.expect(q) + self.alpha(params) * pi.entropy())[:, None]
 
+    def q_of_batch(self, params: Params, batch: OffPolicyBatch) -> Array:
+        q = self.critics(params["critic"], self.encode(params, batch.obs), keys=batch.keys["value"])
+        return jnp.sum(q * jax.nn.one_hot(batch.action[:, 0], self.choices), axis=-1, keepdims=True)
 
-class DiscreteSoftActorCritic(_Soft):
-    """The critics value every action at once, so expectations are sums and nothing is sampled."""
+    def value_and_entropy(self, params: Params, batch: OffPolicyBatch) -> tuple[Array, Array]:
+        """The mean value of the actions under the actor's distribution, and its entropy, for eq. 12. Both [batch]."""
+        obs = self.encode(params, batch.obs)
+        pi: Categoricals = self.actor.apply(params["actor"], obs)
+        q = self.critics(params["critic"], obs, keys=batch.keys["value"])
+        return pi.expect(pool(q, self.settings.actor_follows)), pi.entropy()
 
-    def __init__(self, settings: SAC, actions: ActionShape) -> None:
-        (choices,) = actions.choices
-        super().__init__(settings, Actor(settings.network.clone(), actions), choices, 0.5 * math.log(choices))
-
-    def critic_loss(self, params: Tree, targets: Tree, batch: Transitions, keys: Keys) -> Loss:
-        policy = self.actor.apply(params["actor"], batch.next_obs)
-        next_values = self.critics(targets["critic"], batch.next_obs, None, keys.next_value).min(axis=0)
-        soft_value = policy.expect(next_values) + self.alpha(params) * policy.entropy()
-        values = self.critics(params["critic"], batch.obs, None, keys.value)
-        taken = jnp.sum(values * jax.nn.one_hot(batch.action[:, 0], values.shape[-1]), axis=-1, keepdims=True)
-        return regression(taken, self.settings.target(batch, soft_value[:, None]))
-
-    def actor_loss(self, params: Tree, batch: Transitions, keys: Keys) -> Loss:
-        policy = self.actor.apply(params["actor"], batch.obs)
-        values = self.critics(stop_gradient(params["critic"]), batch.obs, None, keys.value)
-        value = policy.expect(pool(values, self.settings.actor_follows))
-        target: Array = self.target_entropy
-        if MASK in batch.obs:  # the same share of the most that the legal actions allow
-            legal = jnp.maximum(batch.obs[MASK].sum(axis=-1), 1)
-            target = target * jnp.log(legal) / math.log(max(2, values.shape[-1]))
-        return self.with_temperature_loss(params, value, policy.entropy(), target)
+    def target_entropy(self, batch: OffPolicyBatch) -> Array | float:
+        """`agent.target_entropy`, or half of the most there can be. Under a mask it shrinks as that most does."""
+        chosen = self.settings.target_entropy
+        target = 0.5 * math.log(self.choices) if chosen is None else chosen
+        if MASK not in batch.obs:
+            return target
+        legal_actions = jnp.maximum(batch.obs[MASK].sum(axis=-1), 1)
+        return target * jnp.log(legal_actions) / math.log(max(2, self.choices))

@@ -33,15 +33,25 @@ def child_environment() -> dict[str, str]:
 
 
 def python_child(
-    module: str, *arguments: str, env: dict[str, str] | None = None, stdin: int = subprocess.PIPE, **popen: Any
+    module: str,
+    *arguments: str,
+    env: dict[str, str] | None = None,
+    stdin: int = subprocess.PIPE,
+    light: bool = False,
+    **popen: Any,
 ) -> subprocess.Popen:
-    """Run one of our modules in a new process that reads from a pipe and never receives the job's stop signals."""
+    """Run one of our modules in a new process that reads from a pipe and never receives the job's stop signals.
+
+    A `light` one skips the package's own `__init__`, and so the time and memory that importing Gymnasium takes.
+    """
+    start = [
+        "import importlib.util, runpy, signal, sys",
+        "[signal.signal(number, signal.SIG_IGN) for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)]",
+        "sys.path.append(sys.argv.pop(1))",
+        "sys.modules['oarlock'] = importlib.util.module_from_spec(importlib.util.find_spec('oarlock'))" * light,
+        "runpy.run_module(sys.argv.pop(1), run_name='__main__')",
+    ]
     package_parent = str(Path(__file__).parents[2])
-    start = (
-        "import runpy, signal, sys;"
-        "[signal.signal(number, signal.SIG_IGN) for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)];"
-        "sys.path.append(sys.argv.pop(1)); runpy.run_module(sys.argv.pop(1), run_name='__main__')"
-    )
-    command = [sys.executable, "-P", "-c", start, package_parent, module, *arguments]
+    command = [sys.executable, "-P", "-c", "; ".join(filter(None, start)), package_parent, module, *arguments]
     environment = child_environment() | (env or {})
     return subprocess.Popen(command, stdin=stdin, env=environment, start_new_session=True, **popen)

@@ -1,22 +1,23 @@
 """How far the whole job has come."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 
 @dataclass(frozen=True)
 class Progress:
-    """The same on every rank, so it is safe to branch on around a collective."""
+    """How far the whole job has come. It is the same on every rank, so it is safe to branch on around a collective."""
 
-    total_steps: int
-    schedule_steps: int
-    timesteps: int = 0
-    previous: int = 0  # timesteps before the last turn
-    turns: int = 0
-    pending: int = 0  # the steps of a turn that has paused in its learning; they count once it is over
-    pauses: int = 0  # of that turn
+    total_steps: int  # the environment steps at which the run ends
+    schedule_steps: int  # the span of all schedules
+    timesteps: int = 0  # the environment steps of the whole job so far
+    previous: int = 0  # timesteps before the last iteration
+    iterations: int = 0  # those that are over
+    pending: int = 0  # the steps of an iteration that has paused in its learning; they count once it is over
+    pauses: int = 0  # of that iteration
 
     @property
     def done(self) -> bool:
+        """Whether the run has reached `total_steps`."""
         return self.timesteps >= self.total_steps
 
     @property
@@ -25,10 +26,14 @@ class Progress:
         return min(1.0, self.timesteps / self.schedule_steps)
 
     def after(self, steps: int) -> "Progress":
+        """The progress once an iteration with this many steps is over."""
         timesteps = self.timesteps + self.pending + steps
-        return replace(self, timesteps=timesteps, previous=self.timesteps, turns=self.turns + 1, pending=0, pauses=0)
+        return replace(
+            self, timesteps=timesteps, previous=self.timesteps, iterations=self.iterations + 1, pending=0, pauses=0
+        )
 
     def paused(self, steps: int) -> "Progress":
+        """The progress at a pause in an iteration's learning, after it has collected this many steps."""
         return replace(self, pending=self.pending + steps, pauses=self.pauses + 1)
 
     def due(self, period: int) -> bool:
@@ -36,5 +41,14 @@ class Progress:
         return self.passed(period) or self.done
 
     def passed(self, period: int) -> bool:
-        """Whether the last turn reached a multiple of `period`. A period of 0 is off."""
+        """Whether the last iteration reached a multiple of `period`. A period of 0 is off."""
         return period > 0 and self.timesteps // period > self.previous // period
+
+    def to_checkpoint(self) -> dict[str, int]:
+        """The fields under the names that checkpoints have for them."""
+        return {"turns" if name == "iterations" else name: value for name, value in asdict(self).items()}
+
+    @classmethod
+    def from_checkpoint(cls, saved: dict[str, int]) -> "Progress":
+        """The reverse of `to_checkpoint`."""
+        return cls(**{"iterations" if name == "turns" else name: value for name, value in saved.items()})

@@ -1,84 +1,122 @@
 """The seams between the layers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from oarlock.core.progress import Progress
-from oarlock.core.types import Array, Episode, Metrics, Observation, Rollout, State, Step, Tree
+from oarlock.core.types import Array, Episode, Metrics, Observation, Params, Rollout, State, Step, Tree
 
 
 class Communicator(Protocol):
     """The job's ranks. Every rank must make the same collective calls in the same order."""
 
-    rank: int
-    size: int
+    rank: int  # this process's number, from 0
+    size: int  # the number of ranks
     seconds: float  # spent in collectives so far
 
     def sum(self, flat: Array) -> Array:
         """Sum one float32 vector inside compiled code. Sums are made in the order in which they are written."""
 
-    def host_sum(self, values: Array) -> np.ndarray:
+    def host_sum(self, values: ArrayLike) -> np.ndarray:
         """Sum an array in float64, outside compiled code."""
 
     def gather(self, value: Any) -> list[Any]:
         """Every rank's JSON value, on every rank."""
 
-    def pulse(self) -> None:
+    def heartbeat(self) -> None:
         """Show that this rank is making progress, and hear of failures elsewhere. Cheap, and no collective."""
 
 
 class Stateful(Protocol):
-    def state(self) -> State: ...
+    """Something whose state is saved in checkpoints."""
 
-    def restore(self, state: State) -> None: ...
+    def state(self) -> State:
+        """All that is needed to go on exactly from here."""
+
+    def restore(self, state: State) -> None:
+        """Go on from a saved `state()`."""
 
 
 class Policy(Protocol):
-    """A pure function from observations to actions. It is a dataclass, so that a model file can describe it."""
+    """A pure function from observations to actions. It must be a dataclass, so that a model file can describe it."""
 
-    def initial_carry(self, n: int) -> Tree: ...
+    def initial_carry(self, n: int) -> Tree:
+        """What the policy remembers for each of `n` environments before their first step, or `()` if nothing."""
+        return ()
 
+    @abstractmethod
     def act(
-        self, params: Tree, carry: Tree, obs: Observation, first: Array, keys: Array, greedy: bool
+        self, params: Params, carry: Tree, obs: Observation, first: Array, keys: Array, greedy: bool
     ) -> tuple[Array, Tree, dict[str, Array]]:
-        """Action, next carry and extras for n columns, each with its own key."""
+        """Return the actions [n, size], the next carry, and a dict of extras for the rollout.
+
+        `first` [n] is true where an episode begins, and `keys` [n] has a random key for each row. With `greedy`, as in
+        evaluation, the policy does not explore.
+        """
 
 
-class Agent(Stateful, Protocol):
-    """One rank's learner."""
+class AgentDefaults:
+    """The members of an `Agent` that it may leave out."""
+
+    tolerates_odd_info = False  # whether one of the `info_fields` may arrive in another form, and then counts as NaN
+    clips: Callable[[], Mapping[str, np.ndarray]] | None = None  # a method that gives RGB videos of its own, by name
 
     @property
-    def policy(self) -> Policy: ...
-
-    @property
-    def grad_steps(self) -> int: ...
-
-    steps_per_turn: int
-    info_fields: Mapping[str, tuple[int, ...]]  # the numeric info that rollouts must hold, by name and shape
-
-    def policy_params(self, progress: Progress) -> Tree:
-        """What the policy acts with while it collects."""
-
-    def learn(self, rollout: Rollout, progress: Progress) -> Metrics:
-        """Learn from one turn. `progress` is that from before the turn."""
-
-    def weights(self) -> dict[str, Tree]:
-        """All networks and normalizers by name. The policy can act with these."""
-
-    def load_weights(self, weights: dict[str, Tree]) -> None:
-        """Start from some of another run's `weights()`."""
-
-
-class Pausing(Agent, Protocol):
-    """An agent whose turns can be too long to wait for. It learns in pieces, between which a run can be saved."""
+    def replay_bytes(self) -> int:
+        """The memory that this rank's stored experience takes, for the logs."""
+        return 0
 
     @property
     def is_behind(self) -> bool:
-        """Whether the turn has more to learn. It is the same on every rank."""
+        """Whether the last iteration has more to learn. While it has, the loop calls `catch_up` and does not collect.
 
-    def catch_up(self, progress: Progress) -> Metrics: ...
+        A run can be saved or stopped between those calls. The answer must be the same on every rank.
+        """
+        return False
+
+    def catch_up(self, progress: Progress) -> Metrics:
+        """Make some more of the updates that the last iteration owes."""
+        return {}
+
+
+class Agent(AgentDefaults, ABC):
+    """One rank's learner, as the training loop sees it. Yours may inherit from this, or only have its members."""
+
+    policy: Policy  # which collects rollouts, is evaluated and is saved
+    steps_per_turn: int  # that each environment takes in an iteration
+    grad_steps: int  # the optimizer steps so far
+    info_fields: Mapping[str, tuple[int, ...]]  # the numeric `info` fields that rollouts must hold, by name and shape
+
+    @abstractmethod
+    def policy_params(self, progress: Progress) -> Params:
+        """The weights that the policy collects with."""
+
+    @abstractmethod
+    def learn(self, rollout: Rollout, progress: Progress) -> Metrics:
+        """Learn from one iteration's steps. `progress` is from before them.
+
+        The result is logged as train/NAME, except for names that begin with test/.
+        """
+
+    @abstractmethod
+    def weights(self) -> Params:
+        """All networks and normalizers by name, as a saved model holds them. The policy can act with these."""
+
+    @abstractmethod
+    def load_weights(self, weights: Params) -> None:
+        """Start from some of another run's `weights()`."""
+
+    @abstractmethod
+    def state(self) -> State:
+        """All that a checkpoint must hold for training to go on exactly from here."""
+
+    @abstractmethod
+    def restore(self, state: State) -> None:
+        """Go on from a saved `state()`."""
 
 
 class Group(Protocol):
@@ -101,10 +139,6 @@ class Environments(Stateful, Protocol):
 
     restarted: int  # the episodes that `restore` could not bring back
 
-    @property
-    def groups(self) -> Sequence[Group]:
-        """One can step while the policy acts for another. Environments that step in compiled code have none."""
-
     def finished_episodes(self) -> list[Episode]:
         """Those that ended since the last call."""
 
@@ -112,20 +146,24 @@ class Environments(Stateful, Protocol):
 
 
 class Hook(Protocol):
-    """Periodic work. If it makes a collective call, `due` must give every rank the same answer."""
+    """Periodic work at the end of an iteration."""
 
-    def due(self, progress: Progress) -> bool: ...
+    def due(self, progress: Progress) -> bool:
+        """Whether to run now. If the hook makes a collective call, the answer must be the same on every rank."""
 
-    def __call__(self, progress: Progress) -> None: ...
+    def __call__(self, progress: Progress) -> None:
+        """Do the work."""
 
 
 Row = Mapping[str, float]
-Pulse = Callable[[], None]
+Heartbeat = Callable[[], None]
 
 
 class Sink(Protocol):
     """A destination for log rows, on rank 0."""
 
-    def write(self, row: Row) -> None: ...
+    def write(self, row: Row) -> None:
+        """Take one row of progress.csv, as a mapping from column names to numbers."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Finish writing, at the end of the run."""

@@ -5,6 +5,9 @@ dataclass that receives it. Only dataclasses can be named, so a model file canno
 """
 
 import dataclasses
+import functools
+import inspect
+import operator
 import pkgutil
 import types
 import typing
@@ -39,6 +42,8 @@ def build(values: Mapping[str, Any], key: str, kind: type[T] | None = None) -> T
     """The dataclass that `values` describes. `key` is their place in the config, for messages."""
     prefix = f"{key}." if key else ""
     target: Any = locate(values[TARGET], prefix + TARGET) if TARGET in values else kind
+    if TARGET not in values and (inspect.isabstract(kind) or (_is_flax(kind) and not _fields(kind))):
+        raise OarlockError(f"{key} needs a {TARGET}, which names its class.")
     if not (isinstance(target, type) and dataclasses.is_dataclass(target)):
         raise OarlockError(f"{prefix}{TARGET} must name a dataclass, not {values.get(TARGET)}.")
     fields = _fields(target)
@@ -49,6 +54,9 @@ def build(values: Mapping[str, Any], key: str, kind: type[T] | None = None) -> T
     for name in fields.keys() - arguments.keys():
         if fields[name].default is dataclasses.MISSING and fields[name].default_factory is dataclasses.MISSING:
             raise OarlockError(f"{prefix}{name} is missing.")
+    if inspect.isabstract(target):
+        lacking = ", ".join(sorted(vars(target)["__abstractmethods__"]))
+        raise OarlockError(f"{prefix}{TARGET}={values.get(TARGET)} must define {lacking}.")
     return typing.cast(T, target(**arguments))
 
 
@@ -77,7 +85,13 @@ def leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
             yield f"{prefix}{name}", value
 
 
+def field_names(kind: Any) -> set[str]:
+    """The config keys that a dataclass or a Flax module takes. Any other object takes none."""
+    return set(_fields(kind)) if dataclasses.is_dataclass(kind) else set()
+
+
 def _is_flax(kind: Any) -> bool:
+    """Whether a class is a Flax module, found without importing Flax, which is slow."""
     return hasattr(kind, "init_with_output")
 
 
@@ -102,11 +116,16 @@ def _convert(value: Any, hint: Any, key: str) -> Any:
     if hint is Any:
         return build(value, key) if isinstance(value, Mapping) and TARGET in value else value
     if section := next(filter(_is_section, options), None):
-        if not isinstance(value, Mapping):
+        if isinstance(value, str) and inspect.isabstract(section):  # the name of a subclass, with its defaults
+            return build({TARGET: value}, key, section)
+        if isinstance(value, Mapping):
+            return build(value, key, section)
+        options = tuple(option for option in options if not _is_section(option) and option is not type(None))
+        if not options:
             raise OarlockError(
                 f"{key}={value} is not valid: {key} is a group of settings, each set as {key}.NAME=VALUE."
             )
-        return build(value, key, section)
+        hint = functools.reduce(operator.or_, options)
     if container := next(filter(_holds_sections, options), None):
         return _convert_each(value, container, key)
     try:

@@ -23,7 +23,7 @@ class Slots:
     count: int
     rank: int = 0
     ranks: int = 1
-    seats: int = 1  # the agents of each slot
+    agents_per_env: int = 1  # the agents of each slot
 
     @cached_property
     def ids(self) -> np.ndarray:
@@ -32,7 +32,7 @@ class Slots:
     @cached_property
     def columns(self) -> np.ndarray:
         """The job-wide numbers of these slots' agents."""
-        return (self.ids[:, None] * self.seats + np.arange(self.seats)).ravel()
+        return (self.ids[:, None] * self.agents_per_env + np.arange(self.agents_per_env)).ravel()
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -1,63 +1,78 @@
 """The data that passes between environments, agents and the loop."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
 import numpy as np
 
-Array = Any  # of NumPy or JAX
-Tree = Any  # nested containers of arrays
-Observation = dict[str, Array]  # the parts that envs.observations describes
-Metrics = Mapping[str, Array]  # each a number, or one number per optimizer step
-Loss = tuple[Array, dict[str, Array]]  # per sample, with named statistics
+if TYPE_CHECKING:
+    import jax
+
+Array: TypeAlias = Union["jax.Array", np.ndarray]  # JAX is named in quotes, so that this module imports quickly
+Tree: TypeAlias = Any  # a JAX pytree: containers of any shape, with arrays as their leaves
+Params: TypeAlias = dict[str, Tree]  # the weights of each of an agent's networks, by name
+Observation: TypeAlias = dict[str, Array]  # a batch of observations, in the parts that envs.spaces.observations lists
+HostArrays: TypeAlias = dict[str, Any]  # NumPy arrays by name that are written in place, and also serve as the above
+Metrics: TypeAlias = Mapping[str, Array | float | Sequence[float]]  # each a number, or one number per optimizer step
 
 MASK = "action_mask"  # the part of an observation that says which values of the choices are legal
+CRITIC_ONLY = "critic_only."  # begins the names of the parts of an observation that actors do not read
 SIMULATOR = "simulator"  # the info field that holds the state of a JAX environment before each step
 
 
+class Loss(NamedTuple):
+    """What a loss function returns. It has one value for each row of the minibatch, and is never averaged by hand."""
+
+    value: Array  # [batch]
+    metrics: dict[str, Array]  # each [batch] or a scalar; their means are logged as train/NAME
+    batch_stats: Mapping[str, Tree] = {}  # by the weights' name, what `apply(..., mutable="batch_stats")` gave
+
+
 class Episode(NamedTuple):
+    """The summary of a finished episode."""
+
     reward: float
     length: int
     success: float | None
     numbers: dict[str, float] | None = None  # those in its last info; these three are known only in training
     slot: int = 0
-    lesson: int = 0
+    task_index: int = 0
 
 
 class Step(NamedTuple):
     """The outcome of one action in each column. The arrays are reused by the next step."""
 
     next_obs: Observation  # what the action led to, even where the episode then ended
-    reward: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    info: dict[str, np.ndarray]
+    reward: Array
+    terminated: Array
+    truncated: Array
+    info: dict[str, Array]
 
 
 class Rollout(NamedTuple):
-    """One turn of a rank's slots. A column is one agent of one slot.
+    """The steps that this rank's environments took in one iteration.
 
-    Arrays are [time, column, ...] and are reused by the next turn.
+    Arrays are [time, column, ...], with a column for each agent of each environment. The next iteration reuses them.
     """
 
     obs: Observation
-    first: Array  # obs begins an episode
+    first: Array  # whether obs begins an episode
     action: Array
     extras: dict[str, Array]  # what else the policy returned
-    next_obs: Observation
+    next_obs: Observation  # what the action led to, even where the episode then ended
     reward: Array
     terminated: Array
     truncated: Array
     info: dict[str, Array]  # the fields that the agent asked for
-    valid: Array  # the agent was there
+    valid: Array  # false where one of many agents was absent
     carry: Tree  # the policy's state before the first step, [column, ...]
 
 
 class State(NamedTuple):
-    """What a part needs to go on exactly where it was: nested dicts of arrays and JSON values."""
+    """What an agent, a method or a hook saves in a checkpoint, as nested dicts of arrays and JSON values."""
 
     shared: Tree  # the same on every rank
-    slots: list[Tree]  # one for each of this rank's slots, or none
+    slots: list[Tree]  # one entry for each of this rank's environments, or an empty list
 
 
 class ActionShape(NamedTuple):
@@ -68,4 +83,5 @@ class ActionShape(NamedTuple):
 
     @property
     def numbers(self) -> int:
+        """How many of the entries are continuous."""
         return self.size - len(self.choices)

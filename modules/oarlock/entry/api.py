@@ -1,20 +1,13 @@
 """The Python interface. It imports little until it is used."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from oarlock.entry.run.result import Run
 from oarlock.entry.stopping import listening
 
 if TYPE_CHECKING:
-    from oarlock.agents.saved import SavedPolicy
-
-
-@dataclass(frozen=True)
-class Run:
-    dir: Path
-    status: str  # "finished" or "stopped"
-    metrics: dict[str, float]  # the last row of progress.csv
+    from oarlock.policies.saved import SavedPolicy
 
 
 def train(*overrides: str) -> Run:
@@ -26,8 +19,8 @@ def train(*overrides: str) -> Run:
         from oarlock.entry.failures import whole_job
 
         with whole_job(report=False) as launch:
-            from oarlock.entry.config import distrusting_unless_typed
-            from oarlock.entry.job import run_job
+            from oarlock.entry.config.loading import distrusting_unless_typed
+            from oarlock.entry.run.job import run_job
 
             with distrusting_unless_typed(overrides):
                 return run_job(launch, stop, overrides, ["oarlock", "train"])
@@ -41,9 +34,9 @@ def load_policy(
     With `pick`, `model` is a run or a folder of runs, and `metric` says what is best. With `trust`, it may import
     modules that lie in the folder being opened.
     """
-    from oarlock.agents.saved import SavedModel, SavedPolicy
     from oarlock.core.trust import distrusting
-    from oarlock.entry.locating import locate_models
+    from oarlock.policies.locating import locate_models
+    from oarlock.policies.saved import SavedModel, SavedPolicy
 
     with distrusting(trust, "pass trust=True"):
         return SavedPolicy(SavedModel(locate_models([model], pick, metric)[0].folder))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.launcher import launched
-from oarlock.entry.arguments import make_parser
+from oarlock.entry.commands.arguments import make_parser
 from oarlock.entry.stopping import listening
 
 _ON_ALL_RANKS = ("eval", "doctor")  # under mpirun, rank 0 runs any other command alone
@@ -48,7 +48,7 @@ def _leaving_the_status_to_rank_0() -> Iterator[None]:
 def _train(options: Namespace, leftover: list[str]) -> None:
     program = ["python", sys.argv[0]] if Path(sys.argv[0]).suffix == ".py" else ["oarlock", "train"]
     swallowed = [] if options.cfg in (None, "job") else [options.cfg]  # --cfg may stand before a setting
-    words = [
+    overrides = [
         *swallowed,
         *options.settings,
         *leftover,
@@ -58,19 +58,19 @@ def _train(options: Namespace, leftover: list[str]) -> None:
         from oarlock.entry.failures import whole_job
 
         with whole_job(report=True) as launch:
-            from oarlock.entry.config import distrusting_unless_typed
-            from oarlock.entry.job import run_job, show_config
-            from oarlock.entry.sweep import Sweep, show_configs
-            from oarlock.entry.sweep_plan import resumes_a_sweep
+            from oarlock.entry.config.loading import distrusting_unless_typed
+            from oarlock.entry.run.job import run_job, show_config
+            from oarlock.entry.sweep.plan import resumes_a_sweep
+            from oarlock.entry.sweep.runner import Sweep, show_configs
 
-            with distrusting_unless_typed(words):
-                is_sweep = options.multirun or launch.world.gather(resumes_a_sweep(words))[0]
+            with distrusting_unless_typed(overrides):
+                is_sweep = options.multirun or launch.world.gather(resumes_a_sweep(overrides))[0]
                 if options.cfg:
-                    (show_configs if is_sweep else show_config)(launch.world, words)
+                    (show_configs if is_sweep else show_config)(launch.world, overrides)
                 elif is_sweep:
-                    Sweep(launch, stop, words, program).run()
+                    Sweep(launch, stop, overrides, program).run()
                 else:
-                    run_job(launch, stop, words, program)
+                    run_job(launch, stop, overrides, program)
 
 
 def _other(options: Namespace) -> None:
@@ -78,8 +78,8 @@ def _other(options: Namespace) -> None:
     from oarlock.entry.failures import whole_job
 
     with whole_job(report=True) as launch, distrusting(vars(options).get("trust", False), "add --trust"):
-        from oarlock.entry import commands
+        from oarlock.entry.commands import dispatch
 
         if launch.world.rank == 0 or options.command in _ON_ALL_RANKS:
-            getattr(commands, f"run_{options.command}")(launch, options)
+            dispatch.COMMANDS[options.command](launch, options)
         launch.world.gather(None)

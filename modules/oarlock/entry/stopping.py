@@ -26,7 +26,7 @@ _signalled: list[_Signalled] = []  # at most one
 
 
 class StopRequest:
-    """This rank's wish to stop. It is asked once per turn, and the loop pools the answers."""
+    """This rank's wish to stop. It is asked once per iteration, and the loop pools the answers."""
 
     def __init__(self) -> None:
         self.max_seconds = math.inf
@@ -35,22 +35,22 @@ class StopRequest:
         self._began = time.monotonic()
         self._signalled_at: float | None = None
         self._asked_at: float | None = None
-        self._longest_turn = 0.0
+        self._longest_iteration = 0.0
 
     def __call__(self) -> bool:
         now = time.monotonic()
-        self._longest_turn = max(self._longest_turn, now - (self._asked_at or now))
+        self._longest_iteration = max(self._longest_iteration, now - (self._asked_at or now))
         self._asked_at = now
         return self.is_wanted()
 
     def is_wanted(self) -> bool:
-        """Whether to stop now. Unlike a call, it does not count the time since the last one as a turn."""
-        # Going on takes this turn's hooks, another turn with its hooks, and a checkpoint.
-        reserve = 2 * self._longest_turn + min(60, 0.1 * self.max_seconds)
+        """Whether to stop now. Unlike a call, it does not count the time since the last one as an iteration."""
+        # Going on takes this iteration's hooks, another iteration with its hooks, and a checkpoint.
+        reserve = 2 * self._longest_iteration + min(60, 0.1 * self.max_seconds)
         return self._signalled_at is not None or time.monotonic() - self._began + reserve > self.max_seconds
 
     def between_jobs(self) -> bool:
-        """Whether to stop, between two jobs of a sweep. The next job's start-up does not count as a turn."""
+        """Whether to stop, between two jobs of a sweep. The next job's start-up does not count as an iteration."""
         self._asked_at = None
         return self.is_wanted()
 
@@ -97,5 +97,5 @@ def _top_level_code() -> CodeType | None:
     return frame.f_code if frame else None
 
 
-def resume_command(ranks: int, words: list[str]) -> str:
-    return shlex.join([*(["mpirun", "-n", str(ranks)] if ranks > 1 else []), *words, "resume=true"])
+def resume_command(ranks: int, overrides: list[str]) -> str:
+    return shlex.join([*(["mpirun", "-n", str(ranks)] if ranks > 1 else []), *overrides, "resume=true"])

@@ -17,18 +17,18 @@ from gymnasium import spaces
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.frames import as_rgb
-from oarlock.core.types import MASK
+from oarlock.core.types import MASK, Array
 from oarlock.envs.infos import success_of
-from oarlock.envs.masks import Masks
-from oarlock.envs.observations import Leaf, Observations, is_image
-from oarlock.envs.spaces import leaf_at
+from oarlock.envs.spaces.masks import Masks
+from oarlock.envs.spaces.nested import leaf_at
+from oarlock.envs.spaces.observations import Leaf, Observations, is_image
 
 Role = Literal["train", "eval", "suite", "video", "hindsight", "probe"]
 
 # Stands in the rollout for an info value of the wrong form, for an agent that may never read it.
 MISFIT = np.finfo(np.float32).min
 
-_PULSE_SECONDS = 0.05
+_HEARTBEAT_SECONDS = 0.05
 _BRIGHTEST_UNIT_PIXEL = 8  # in an image from 0 to 1, where noise and the counts of some grid worlds are clipped
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.bool_})
 _NEW_API = (
@@ -193,7 +193,7 @@ def step_all(
     actions: Sequence[Any],
     rewards: np.ndarray,
     keep: Callable[[int, tuple], None],
-    pulse: Callable[[], None],
+    heartbeat: Callable[[], None],
 ) -> None:
     """Step each instance. A usual outcome is written into its row and into `rewards`, and any other goes to `keep`.
 
@@ -201,7 +201,7 @@ def step_all(
     is itself the check: unlike copying into an array, it fails for any other length or type.
     """
     reward_cells, clock = rewards.data, time.monotonic
-    next_pulse = clock() + _PULSE_SECONDS
+    next_heartbeat = clock() + _HEARTBEAT_SECONDS
     for position, env, step, row in lanes:
         try:
             outcome = step(actions[position])
@@ -216,9 +216,9 @@ def step_all(
                 pass
         if not usual:
             keep(position, env.accept(outcome))
-        if clock() > next_pulse:
-            next_pulse = clock() + _PULSE_SECONDS
-            pulse()
+        if clock() > next_heartbeat:
+            next_heartbeat = clock() + _HEARTBEAT_SECONDS
+            heartbeat()
 
 
 def _comes_from_old_api(error: Exception) -> bool:
@@ -338,12 +338,12 @@ def require_values(leaf: Leaf, sample: np.ndarray, slots: np.ndarray, giver: str
         raise OarlockError(f"In slot {slots[row]}, {_not_in(giver, name, sample[row], leaf.space)}")
 
 
-def seems_finite(array: np.ndarray) -> bool:
+def seems_finite(array: Array) -> bool:
     """A quick test before `require_finite`. It is false for huge numbers too."""
     return array.dtype.kind != "f" or math.isfinite(np.vdot(array, array))
 
 
-def require_finite(fields: Mapping[str, np.ndarray], place_of: Callable[[int], object], step: int) -> None:
+def require_finite(fields: Mapping[str, Array], place_of: Callable[[int], object], step: int) -> None:
     """Refuse a NaN or an infinity in rewards or in the parts of observations, each [column, ...]."""
     for name, array in fields.items():
         if not np.isfinite(array).all():

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from oarlock.core.errors import OarlockError
-from oarlock.core.protocols import Pulse
-from oarlock.envs.spaces import leaf_at, leaf_spaces
+from oarlock.core.protocols import Heartbeat
+from oarlock.envs.spaces.nested import leaf_at, leaf_spaces
 
 try:
     import minari
@@ -57,7 +57,7 @@ class Dataset:
         self.steps = int(metadata.get("total_steps", 0))
         self.observation_space, self.action_space = self._storage.observation_space, self._storage.action_space
 
-    def lengths(self, numbers: Sequence[int], pulse: Pulse) -> list[int]:
+    def lengths(self, numbers: Sequence[int], heartbeat: Heartbeat) -> list[int]:
         """As the episodes state them, which `read` checks."""
         lengths, facts = [], iter(self._storage.get_episode_metadata(numbers))
         for number in numbers:
@@ -65,7 +65,7 @@ class Dataset:
                 lengths.append(int(next(facts).get("total_steps", 0)))
                 if lengths[-1] < 1:
                     raise ValueError("total_steps is missing, or counts no steps")
-            pulse()
+            heartbeat()
         return lengths
 
     def read(self, number: int) -> Recording:

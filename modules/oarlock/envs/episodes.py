@@ -6,7 +6,7 @@ import numpy as np
 
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
-from oarlock.envs.lessons import Lessons
+from oarlock.envs.curriculum import CurriculumTasks
 from oarlock.envs.settings import EnvSettings
 from oarlock.envs.task import Task
 
@@ -20,7 +20,7 @@ class Plan:
 
     task: Task
     seed: int
-    lessons: Lessons | None = None
+    curriculum: CurriculumTasks | None = None
     lenient_info: bool = False  # an info field of the wrong form is marked, and not refused
 
     def __post_init__(self) -> None:
@@ -32,20 +32,20 @@ class Plan:
                 f"env.exclusive=true is for a simulator that exists once, so it cannot have env.count={env.count}. "
                 "Set env.count=1, or give each slot a simulator of its own with env.identify=true."
             )
-        if env.dataset and self.lessons:
+        if env.dataset and self.curriculum:
             raise OarlockError("With env.dataset no environment is played in training, so there can be no curriculum.")
-        if env.backend in ("envpool", "jax") and (self.lessons or env.stagger or env.has_levels):
+        if env.backend in ("envpool", "jax") and (self.curriculum or env.stagger or env.has_levels):
             raise OarlockError(f"env.backend={env.backend} has no curricula, levels or stagger. Use sync or process.")
 
     @property
     def env_ids(self) -> list[str]:
         """The environment of each lesson, or the only one."""
         own = self.task.settings.id
-        return [lesson.env or own for lesson in self.lessons.all] if self.lessons else [own]
+        return [task.env or own for task in self.curriculum.all] if self.curriculum else [own]
 
     @property
-    def first_chances(self) -> np.ndarray:
-        weights = np.array([lesson.weight for lesson in self.lessons.all] if self.lessons else [1.0])
+    def first_probabilities(self) -> np.ndarray:
+        weights = np.array([task.weight for task in self.curriculum.all] if self.curriculum else [1.0])
         return weights / weights.sum()
 
     def reset_seed(self, slot: int, episode: int) -> int:
@@ -54,13 +54,13 @@ class Plan:
             return seeds.derive(self.seed, "episode", slot, episode) % _SEEDS
         return (env.level_seed + int(episode * env.count + slot) % (env.levels or _ENDLESS)) % _SEEDS
 
-    def lesson(self, slot: int, episode: int, chances: np.ndarray) -> int:
-        point = seeds.uniform(self.seed, "lesson", slot, episode).item() * chances.sum()
-        return int(np.searchsorted(chances.cumsum()[:-1], point, side="right"))
+    def draw_task(self, slot: int, episode: int, probabilities: np.ndarray) -> int:
+        point = seeds.uniform(self.seed, "lesson", slot, episode).item() * probabilities.sum()
+        return int(np.searchsorted(probabilities.cumsum()[:-1], point, side="right"))
 
-    def drawn(self, slot: int, episode: int, lesson: int) -> dict[str, float]:
-        assert self.lessons
-        return self.lessons.drawn(lesson, seeds.derive(self.seed, "buckets", slot, episode))
+    def drawn(self, slot: int, episode: int, task_index: int) -> dict[str, float]:
+        assert self.curriculum
+        return self.curriculum.drawn(task_index, seeds.derive(self.seed, "buckets", slot, episode))
 
     def cut(self, slot: int, episode: int) -> int | None:
         stagger = self.task.settings.stagger

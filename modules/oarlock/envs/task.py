@@ -13,13 +13,13 @@ from oarlock.core.launcher import launched
 from oarlock.core.plain import with_tuples
 from oarlock.core.settings import TARGET, locate
 from oarlock.core.types import Observation
-from oarlock.envs import registry, teams
-from oarlock.envs.actions import Actions
+from oarlock.envs import multi_agent, registry
 from oarlock.envs.boundary import Checked, ObservationCheck, Place
 from oarlock.envs.carryover import Carryover, layers_of, statistics_in
-from oarlock.envs.masks import Masks, Source, find_source
-from oarlock.envs.observations import Observations, Writer
 from oarlock.envs.settings import NO_ENVIRONMENT, PETTINGZOO, EnvSettings
+from oarlock.envs.spaces.actions import Actions
+from oarlock.envs.spaces.masks import Masks, Source, find_source
+from oarlock.envs.spaces.observations import Observations, Writer
 
 if TYPE_CHECKING:
     from oarlock.envs.datasets import Dataset
@@ -32,7 +32,7 @@ class Task:
     observations: Observations
     actions: Actions
     agents: Sequence[str] = ()  # a team's names
-    seats = 1  # the columns that one environment takes
+    agents_per_env = 1  # the columns that one environment takes
     mask_source: Source | None = None
     time_limit: int | None = None
     longest_episode: int | None = None  # the outermost limit, as a wrapper within it may join episodes into one
@@ -65,7 +65,7 @@ class Task:
 
     def _probe_environment(self) -> None:
         settings, place = self.settings, Place("probe", self.home)
-        self._make_parallel = teams.find_maker(settings.id) if settings.id.startswith(PETTINGZOO) else None
+        self._make_parallel = multi_agent.find_maker(settings.id) if settings.id.startswith(PETTINGZOO) else None
         self._spec = registry.find(settings.id) if settings.steps_in_python and not self._make_parallel else None
         with self._explaining_failure():
             if settings.backend == "jax":
@@ -75,7 +75,7 @@ class Task:
             env: Any = self._make_unchecked(place, {})
         with contextlib.closing(env):
             if self._make_parallel:
-                self.agents, self.seats = list(map(str, env.agents)), len(env.agents)
+                self.agents, self.agents_per_env = list(map(str, env.agents)), len(env.agents)
             self.actions = Actions(env.action_space[0] if self.agents else env.action_space)
             self.render_modes = env.metadata.get("render_modes", ())
             Observations(env.observation_space)  # which refuses a space before anything runs in it
@@ -104,7 +104,7 @@ class Task:
     def _make_unchecked(self, place: Place, kwargs: dict[str, Any]) -> gymnasium.Env:
         settings = self.settings
         if settings.backend == "envpool":
-            from oarlock.envs.pool import PoolEnv
+            from oarlock.envs.pool_env import PoolEnv
 
             return PoolEnv(settings, **kwargs)
         if self.functional:
@@ -113,14 +113,14 @@ class Task:
             return FunctionalEnv(self.functional, **kwargs)
         kwargs = with_tuples(settings.kwargs | kwargs) | (place._asdict() if settings.identify else {})
         if self._make_parallel:
-            return teams.Team(self._wrapped(self._make_parallel(**kwargs)), settings.id)
+            return multi_agent.MultiAgentEnv(self._wrapped(self._make_parallel(**kwargs)), settings.id)
         assert self._spec
         return self._wrapped(registry.make(self._spec, kwargs, settings.preprocess, bool(settings.press_fire)))
 
     def _checked(self, env: gymnasium.Env, place: Place) -> Checked:
         any_mask = self.settings.masks and bool(self.actions.shape.choices)
         check = ObservationCheck(env.observation_space, self.name, self._masks, any_mask)
-        if isinstance(env, teams.Team):
+        if isinstance(env, multi_agent.MultiAgentEnv):
             env.check = check
         return Checked(env, self.name, place, None if self.agents else check)
 
@@ -136,13 +136,17 @@ class Task:
     def writer(self, obs: Observation, of_each_agent: Mapping[str, np.ndarray]) -> Writer:
         """A function (position, what an environment observed) that fills its columns. A team has more to tell."""
         if self.agents:
-            return teams.team_writer(self.observations, obs, of_each_agent)
+            return multi_agent.multi_agent_writer(self.observations, obs, of_each_agent)
         return self.observations.writer(obs)
 
     def commands(self, actions: np.ndarray) -> Sequence[Any]:
         """From a policy's actions [column, size] to what each environment's `step` takes."""
         each = self.actions.each(actions)
-        return [tuple(each[at : at + self.seats]) for at in range(0, len(each), self.seats)] if self.agents else each
+        return (
+            [tuple(each[at : at + self.agents_per_env]) for at in range(0, len(each), self.agents_per_env)]
+            if self.agents
+            else each
+        )
 
     def _learn_observations(self, env: Checked) -> None:
         space = env.observation_space
@@ -159,7 +163,7 @@ class Task:
     def _info_of_a_step(self, env: Any) -> Mapping[str, Any]:
         if not self.settings.steps_in_python:  # the other back ends take masks from observations alone
             return {}
-        info = env.step(self.commands(self.actions.zeros(self.seats))[0])[4]
+        info = env.step(self.commands(self.actions.zeros(self.agents_per_env))[0])[4]
         return next(iter(env.env.last_infos.values())) if self.agents else info
 
     def _wrapped(self, env: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from oarlock.core import seeds
-from oarlock.envs.observations import GOALS
+from oarlock.envs.spaces.observations import GOALS
 
 
 class ObservationNoise(gymnasium.ObservationWrapper):

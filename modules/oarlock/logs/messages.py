@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+HEADLINES = "oarlock.headlines"  # the logger whose lines are shown even while jobs share the console
+
 _logger = logging.getLogger("oarlock")
 
 
@@ -20,7 +22,7 @@ class _Console(logging.Handler):
         label = {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}.get(record.levelno, "")
         if self.job and record.levelno == logging.WARNING:
             label += f"Job {self.job}: "
-        if label or (record.levelno == logging.INFO and (not self.job or hasattr(record, "headline"))):
+        if label or (record.levelno == logging.INFO and (not self.job or record.name == HEADLINES)):
             stream = sys.stderr if label else sys.stdout
             stream.write(f"{label}{record.getMessage()}\n")
             stream.flush()

@@ -1,7 +1,7 @@
 """Action distributions. Actions are [batch, size]; every row has its own key, so its draw ignores the batch."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,17 +12,40 @@ from oarlock.core.types import ActionShape, Array
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
 
 
+class Distribution(Protocol):
+    """A distribution over actions for each row of a batch."""
+
+    def sample(self, keys: Array) -> Array:
+        """Draw actions [batch, size], each with its own row's key."""
+
+    def mode(self) -> Array:
+        """The greedy actions [batch, size]."""
+
+    def log_prob(self, action: Array) -> Array:
+        """The log-probability [batch] of each row's action."""
+
+    def entropy(self) -> Array:
+        """The entropy [batch], in nats."""
+
+    def cross_entropy(self, other: Self) -> Array:
+        """The mean [batch] of `-other.log_prob` over this distribution. Less `entropy()`, it is the KL divergence."""
+
+    def batched(self) -> Self:
+        """The same distribution, with parameters that the rows share repeated for each row."""
+
+
 def normal(keys: Array, size: int) -> Array:
     """Standard normal noise [batch, size] from keys [batch]."""
     return jax.vmap(lambda key: jax.random.normal(key, (size,)))(keys)
 
 
 def split_keys(keys: Array, n: int) -> Array:
-    """From [batch] to [n, batch]."""
+    """Split each of the keys [batch] into `n`, giving [n, batch]."""
     return jax.vmap(lambda key: jax.random.split(key, n), out_axes=1)(keys)
 
 
 def uniform_actions(keys: Array, actions: ActionShape, mask: Array | None = None) -> Array:
+    """Uniformly random actions [batch, size] from keys [batch], among those that `mask` allows."""
     if mask is not None:
         logits = jnp.zeros((len(keys), actions.size * max(actions.choices)))
         return Categoricals.from_logits(logits, actions.choices, mask).sample(keys)
@@ -32,8 +55,10 @@ def uniform_actions(keys: Array, actions: ActionShape, mask: Array | None = None
 
 
 class Gaussian(NamedTuple):
-    mean: Array
-    log_std: Array
+    """A `Distribution` of independent normal variables."""
+
+    mean: Array  # [batch, size]
+    log_std: Array  # [size] or [batch, size]
 
     def sample(self, keys: Array) -> Array:
         return self.mean + jnp.exp(self.log_std) * normal(keys, self.mean.shape[-1])
@@ -49,30 +74,32 @@ class Gaussian(NamedTuple):
         return jnp.broadcast_to(jnp.sum(self.log_std + 0.5 + _HALF_LOG_2PI, axis=-1), self.mean.shape[:-1])
 
     def cross_entropy(self, other: "Gaussian") -> Array:
-        """The mean of -other.log_prob over this distribution."""
         return -other.log_prob(self.mean) + 0.5 * jnp.sum(jnp.exp(2 * (self.log_std - other.log_std)), axis=-1)
 
     def batched(self) -> "Gaussian":
-        """The same, with a row for each of the batch in every array."""
         return Gaussian(self.mean, jnp.broadcast_to(self.log_std, self.mean.shape))
 
 
 class SquashedGaussian(NamedTuple):
-    """The tanh of a Gaussian."""
+    """The tanh of a Gaussian, which keeps actions within [-1, 1]. Its entropy has no closed form."""
 
     inner: Gaussian
 
     def sample(self, keys: Array) -> Array:
+        """Draw actions [batch, size], each with its own row's key."""
         return jnp.tanh(self.inner.sample(keys))
 
     def mode(self) -> Array:
+        """The greedy actions [batch, size]."""
         return jnp.tanh(self.inner.mean)
 
     def sample_with_log_prob(self, keys: Array) -> tuple[Array, Array]:
+        """Draw actions that gradients can pass through, with their log-probabilities [batch]."""
         # Without the barrier, XLA draws the noise again for each of its uses.
         return self.from_noise(jax.lax.optimization_barrier(normal(keys, self.inner.mean.shape[-1])))
 
     def from_noise(self, noise: Array) -> tuple[Array, Array]:
+        """The actions that standard normal `noise` stands for, and their log-probabilities."""
         u = self.inner.mean + jnp.exp(self.inner.log_std) * noise
         # This is log(1 - tanh(u)^2), which would underflow. On a CPU, log is vectorized and softplus is not.
         log_slope = 2 * (math.log(2) - jnp.abs(u) - jnp.log(1 + jnp.exp(-2 * jnp.abs(u))))
@@ -80,7 +107,7 @@ class SquashedGaussian(NamedTuple):
 
 
 class Categoricals(NamedTuple):
-    """Independent choices."""
+    """A `Distribution` of independent discrete choices."""
 
     log_probs: Array  # [batch, size, most choices]
 
@@ -122,7 +149,7 @@ class Categoricals(NamedTuple):
 
 
 class Mixed(NamedTuple):
-    """Choices, and then numbers that are independent of them."""
+    """A `Distribution` of discrete choices, followed by continuous entries that are independent of them."""
 
     choices: Categoricals
     numbers: Gaussian
@@ -149,9 +176,9 @@ class Mixed(NamedTuple):
 
 
 class Certain(NamedTuple):
-    """One action, for sure."""
+    """All the probability on one action, for a teacher that has no distribution."""
 
     action: Array
 
-    def cross_entropy(self, other: Any) -> Array:
+    def cross_entropy(self, other: Distribution) -> Array:
         return -other.log_prob(self.action)

@@ -18,7 +18,7 @@ def progress(fast: np.ndarray, slow: np.ndarray, smoothing: float) -> np.ndarray
     return np.abs(magnified(fast) - magnified(slow))
 
 
-def chances(progress: np.ndarray, weights: np.ndarray, uniform_share: float) -> np.ndarray:
+def probabilities(progress: np.ndarray, weights: np.ndarray, uniform_share: float) -> np.ndarray:
     """Each task keeps `uniform_share` of its share of the `weights`, which sum to 1."""
     standard = (progress - progress.mean()) / (progress.std() or 1.0)
     preferred = weights / (1 + np.exp(-standard))

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from oarlock.core.protocols import Communicator
-from oarlock.core.types import MASK, Array, Observation, Rollout, Tree
+from oarlock.core.slots import Slots
+from oarlock.core.types import MASK, Array, Observation, Rollout, State, Tree
 
 Moments = dict[str, np.ndarray]  # count, mean and variance, in float64
 
@@ -79,7 +80,7 @@ def observation_moments(example: Observation) -> dict[str, Moments]:
 def observe(
     comm: Communicator, moments: dict[str, Moments], rollout: Rollout, raw_clip: float | None = None
 ) -> dict[str, Moments]:
-    """The statistics after one more turn of every rank's observations."""
+    """The statistics after one more iteration of every rank's observations."""
     data = {
         group: np.concatenate([x[rollout.valid] for part, x in rollout.obs.items() if _group(part) == group])
         for group in moments
@@ -88,6 +89,7 @@ def observe(
 
 
 def spread(moments: Moments) -> Array:
+    """The standard deviation, kept above 0."""
     return (moments["variance"] + 1e-8) ** 0.5
 
 
@@ -101,17 +103,27 @@ def as_the_critic_learns_it(reward: Array, scale: Moments) -> Array:
 
 
 class ReturnScaler:
-    """Divides rewards by the standard deviation of the discounted return so far."""
+    """Divides rewards by the standard deviation of the discounted return so far, over all ranks' environments."""
 
-    def __init__(self, comm: Communicator, columns: int, gamma: float) -> None:
-        self._comm, self._gamma = comm, gamma
+    def __init__(self, comm: Communicator, slots: Slots, gamma: float) -> None:
+        self._comm, self._slots, self._gamma = comm, slots, gamma
         self.moments = no_moments(())
-        self.running = np.zeros(columns)
+        self._returns = np.zeros(len(slots.columns))
 
     def __call__(self, rollout: Rollout) -> np.ndarray:
-        returns = np.empty(rollout.reward.shape)
+        """Add the rollout's rewards to the statistics, and return them scaled. Every rank must call this."""
+        rewards, returns = np.asarray(rollout.reward), np.empty(rollout.reward.shape)
         for t, decay in enumerate(np.where(rollout.first, 0.0, self._gamma)):
-            self.running = returns[t] = decay * self.running + rollout.reward[t]
+            self._returns = returns[t] = decay * self._returns + rewards[t]
         self.moments = merge(self._comm, {"return": self.moments}, {"return": returns[rollout.valid]})["return"]
-        scaled = rollout.reward / spread(self.moments)
-        return scaled.clip(-REWARD_CLIP, REWARD_CLIP).astype(np.float32)
+        scaled = rewards / spread(self.moments)
+        return np.clip(scaled, -REWARD_CLIP, REWARD_CLIP).astype(np.float32)
+
+    def state(self) -> State:
+        """The statistics, and the discounted return of each environment's running episode."""
+        return State(self.moments, [{"return": own} for own in np.split(self._returns, len(self._slots))])
+
+    def restore(self, state: State) -> None:
+        """Go on from a saved `state()`."""
+        self.moments = state.shared
+        self._returns = np.ravel([slot["return"] for slot in state.slots])

@@ -1,1 +1,1 @@
-"""Neural networks and their optimizer."""
+"""Neural networks, as Flax modules."""

@@ -9,8 +9,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-
-from oarlock.core.types import Array
+from jax import Array
 
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
 

@@ -9,19 +9,21 @@ import jax
 import jax.numpy as jnp
 
 from oarlock.core.types import Array, Observation, Tree
-from oarlock.maths.losses import quantile_huber
-from oarlock.networks.heads import features, linear_head
+from oarlock.networks.heads import Network, features, linear_head
 
 Pooling = Literal["min", "mean", "first"]
 
 
-class _Member(nn.Module):
+class _Member(Network[Array]):
     torso: nn.Module
     outputs: int
     dropout: float
 
     @nn.compact
-    def __call__(self, x: Array, keys: Array) -> Array:
+    def __call__(self, x: Array, keys: Array | None) -> Array:
+        head = linear_head(self.outputs, 3**-0.5)
+        if keys is None or not self.dropout:
+            return head(self.torso(x))
         layers = itertools.count()
 
         def drop(x: Array) -> Array:
@@ -31,28 +33,33 @@ class _Member(nn.Module):
             )
             return jnp.where(keep(keys), x / (1 - self.dropout), 0.0)
 
-        return linear_head(self.outputs, 3**-0.5)(self.torso(x, drop) if self.dropout else self.torso(x))
+        return head(self.torso(x, drop))
 
 
 @dataclass(frozen=True)
 class Critics:
-    """Values are [member, batch, outputs]: one number, several quantiles, or one number per discrete action."""
+    """An ensemble of action-value networks, whose members are computed as one batch."""
 
-    torso: nn.Module
+    torso: nn.Module  # the hidden layers of each member
     members: int
-    outputs: int
-    dropout: float
+    outputs: int  # 1 for a plain value, or the number of quantiles, or the number of discrete actions
+    dropout: float = 0.0
 
-    def init(self, key: Array, obs: Observation, action: Array | None) -> Tree:
+    def init(self, key: Array, obs: Observation, action: Array | None = None) -> Tree:
+        """Fresh weights for all members, from an example batch."""
         x = self._inputs(obs, action)
         return jax.vmap(lambda key: self._member().init(key, x, key[None]))(jax.random.split(key, self.members))
 
-    def __call__(self, params: Tree, obs: Observation, action: Array | None, keys: Array) -> Array:
-        """`keys` [batch] draw the dropout masks, which differ between members."""
+    def __call__(self, params: Tree, obs: Observation, action: Array | None = None, keys: Array | None = None) -> Array:
+        """The values [member, batch, outputs]. Leave out `action` if there is an output for each action.
+
+        `keys` [batch] draw the dropout masks, which differ between members. Without them, nothing is dropped.
+        """
         x = self._inputs(obs, action)
 
-        def member(params: Tree, x: Array, number: Array) -> Array:
-            return self._member().apply(params, x, jax.vmap(jax.random.fold_in, (0, None))(keys, number))
+        def member(params: Tree, x: Array, number: Array | int) -> Array:
+            own_keys = None if keys is None else jax.vmap(jax.random.fold_in, (0, None))(keys, number)
+            return self._member().apply(params, x, own_keys)
 
         if self.members == 1:  # XLA multiplies plain matrices faster than a batch of one
             return member(jax.tree.map(lambda weight: weight[0], params), x, 0)[None]
@@ -64,27 +71,26 @@ class Critics:
 
     @staticmethod
     def _inputs(obs: Observation, action: Array | None) -> Array:
-        return features(obs) if action is None else jnp.concatenate([features(obs), action], axis=-1)
+        x = features(obs, critic=True)
+        return x if action is None else jnp.concatenate([x, action], axis=-1)
 
 
 def pool(values: Array, how: Pooling) -> Array:
-    """One opinion from those of the members [member, ...]."""
-    return values[0] if how == "first" else values.min(axis=0) if how == "min" else values.mean(axis=0)
+    """Combine the members' values [member, ...] into one: their minimum, their mean, or the first member's."""
+    if how == "first":
+        return values[0]
+    return values.min(axis=0) if how == "min" else values.mean(axis=0)
 
 
-def cautious(values: Array, dropped: int) -> Array:
-    """What targets are built on, [batch, n]: the lowest value, or the lowest quantiles (TQC, Kuznetsov et al. 2020)."""
+def clipped_double_q(values: Array) -> Array:
+    """The lowest of the members' values (Fujimoto et al. 2018, eq. 10), from [member, batch, n] to [batch, n]."""
+    return values.min(axis=0)
+
+
+def truncated_quantiles(values: Array, dropped: int) -> Array:
+    """All members' quantiles in order, without the highest `dropped` per member (Kuznetsov et al. 2020, eq. 11).
+
+    From [member, batch, quantiles] to [batch, member * (quantiles - dropped)].
+    """
     members, batch, quantiles = values.shape
-    if quantiles == 1:
-        return values.min(axis=0)
     return jnp.sort(values.swapaxes(0, 1).reshape(batch, -1), stable=False)[:, : members * (quantiles - dropped)]
-
-
-def regression(values: Array, target: Array) -> tuple[Array, dict[str, Array]]:
-    """The critics' loss [batch] towards `target` [batch, n], and its statistics."""
-    target = jax.lax.stop_gradient(target)
-    if values.shape[-1] == 1:
-        loss = 0.5 * jnp.square(values - target).mean(axis=(0, 2))
-    else:
-        loss = quantile_huber(values, target).mean(axis=0)
-    return loss, {"critic_loss": loss, "q_mean": values.mean(axis=(0, 2)), "target_mean": target.mean(axis=-1)}

@@ -1,16 +1,16 @@
 """Convolutional encoders, which turn an observation's images into numbers that a torso can take."""
 
-from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
 from oarlock.core.errors import OarlockError
-from oarlock.core.types import Array, Observation, Tree
-from oarlock.envs.observations import IMAGE_RULE
+from oarlock.core.types import Array, Observation
+from oarlock.envs.spaces.observations import IMAGE_RULE
 from oarlock.networks.convolution import conv
+from oarlock.networks.heads import Network, readable_parts
 
 EncoderKind = Literal["auto", "nature", "impala", "small", "none"]
 
@@ -18,10 +18,13 @@ _INIT = nn.initializers.variance_scaling(2.0, "fan_in", "uniform")
 _SMALLEST_SIDE = {"nature": 36, "small": 3, "impala": 1}
 
 
-class Encoder(nn.Module):
-    """Each image [batch, height, width, channels] has layers of its own. Other parts pass through."""
+class Encoder(Network[Observation]):
+    """A convolutional network that replaces each uint8 image [batch, height, width, channels] by its features.
 
-    kind: EncoderKind
+    Each image of an observation has layers of its own, and the other parts pass through.
+    """
+
+    kind: EncoderKind  # nature, impala, small, none (flattened), or auto (by the size of the image)
 
     @nn.compact
     def __call__(self, obs: Observation) -> Observation:
@@ -65,47 +68,30 @@ def _resolve(kind: str, image: Array) -> str:
     return kind if kind != "auto" else "nature" if side >= 36 else "small" if side >= 5 else "none"
 
 
-@dataclass(frozen=True)
-class Seeing:
-    """A policy that acts on encoded observations."""
+class OwnEncoder(Network[Observation]):
+    """Runs a user's feature extractor on all that actors may read. Its output becomes the part `features`."""
 
-    encoder: Encoder
-    policy: Any
+    module: nn.Module
 
-    def initial_carry(self, n: int) -> Tree:
-        return self.policy.initial_carry(n)
-
-    def act(
-        self, params: Tree, carry: Tree, obs: Observation, first: Array, keys: Array, greedy: bool
-    ) -> tuple[Array, Tree, dict[str, Array]]:
-        action, carry, extras = self.policy.act(
-            params, carry, self.encoder.apply(params["encoder"], obs), first, keys, greedy
-        )
-        return action, carry, extras
-
-
-class Vision:
-    """The encoder that an agent's networks share, as the part `encoder` of its weights. Without images it is absent."""
-
-    def __init__(self, kind: EncoderKind, example: Observation) -> None:
-        self._example = example
-        images = [x for x in example.values() if x.dtype == jnp.uint8]
-        self.encoder = Encoder(kind) if any(_resolve(kind, image) != "none" for image in images) else None
-        if kind not in ("auto", "none") and not images:
+    @nn.compact
+    def __call__(self, obs: Observation) -> Observation:
+        inputs = {part: x / 255.0 if x.dtype == jnp.uint8 else x for part, x in readable_parts(obs).items()}
+        x, batch = self.module(inputs), len(next(iter(obs.values())))
+        if not isinstance(x, jax.Array) or x.ndim != 2 or len(x) != batch:
             raise OarlockError(
-                f"agent.encoder={kind} needs an image among the observations, and there is none. {IMAGE_RULE}"
+                f"agent.encoder must return one array of features [batch, n]. For a batch of {batch}, "
+                f"{type(self.module).__name__} returned {jax.tree.map(jnp.shape, x)}."
             )
+        return {part: other for part, other in obs.items() if part not in inputs} | {"features": x}
 
-    def initialize(self, key: Array) -> tuple[dict[str, Tree], Observation]:
-        """The encoder's weights, if any, and an encoded example."""
-        if self.encoder is None:
-            return {}, self._example
-        encoded, weights = self.encoder.init_with_output(jax.random.fold_in(key, 2), self._example)
-        return {"encoder": weights}, encoded
 
-    def __call__(self, params: Tree, obs: Observation) -> Observation:
-        encoded: Any = self.encoder.apply(params["encoder"], obs) if self.encoder else obs
-        return dict(encoded)
-
-    def policy(self, policy: Any) -> Any:
-        return Seeing(self.encoder, policy) if self.encoder else policy
+def make_encoder(choice: EncoderKind | nn.Module, example: Observation) -> Encoder | OwnEncoder | None:
+    """The encoder that `agent.encoder` stands for, or None if the networks read such observations as they are."""
+    if isinstance(choice, nn.Module):
+        return OwnEncoder(choice.clone())
+    images = [x for x in example.values() if x.dtype == jnp.uint8]
+    if choice not in ("auto", "none") and not images:
+        raise OarlockError(
+            f"agent.encoder={choice} needs an image among the observations, and there is none. {IMAGE_RULE}"
+        )
+    return Encoder(choice) if any(_resolve(choice, image) != "none" for image in images) else None

@@ -1,5 +1,6 @@
 """The hidden layers of an actor or critic."""
 
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 import flax.linen as nn
@@ -7,13 +8,14 @@ import jax.numpy as jnp
 from pydantic import Field
 
 from oarlock.core.errors import OarlockError
-from oarlock.core.settings import Count
+from oarlock.core.settings import TARGET, Count, build, describe, field_names, locate
 from oarlock.core.types import Array
 
 _INITS = {
     "orthogonal": nn.initializers.orthogonal(2**0.5),
     "uniform": nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform"),
 }
+_ACTIVATIONS = {"tanh": jnp.tanh, "relu": nn.relu, "elu": nn.elu, "gelu": nn.gelu, "silu": nn.silu}
 
 
 class Torso(nn.Module):
@@ -27,12 +29,15 @@ class Torso(nn.Module):
 
     def __post_init__(self) -> None:
         if self.kind == "simba" and len(set(self.hidden)) != 1:
-            raise OarlockError(f"agent.network.hidden={list(self.hidden)}: SimBa's blocks must all have one width.")
+            raise OarlockError(
+                f"hidden={list(self.hidden)} is not valid for a network of kind=simba: "
+                "SimBa's blocks must all have one width."
+            )
         super().__post_init__()
 
     @nn.compact
-    def __call__(self, x: Array, dropout: Any = lambda x: x) -> Array:
-        activation = jnp.tanh if self.activation == "tanh" else getattr(nn, self.activation)
+    def __call__(self, x: Array, dropout: Callable[[Array], Array] = lambda x: x) -> Array:
+        activation = _ACTIVATIONS[self.activation]
 
         def dense(width: int, x: Array) -> Array:
             return nn.Dense(width, kernel_init=_INITS[self.initializer])(x)
@@ -46,3 +51,11 @@ class Torso(nn.Module):
             x = dropout(dense(width, x))
             x = activation(nn.LayerNorm()(x) if self.layer_norm else x)
         return x
+
+
+def changed(network: nn.Module, changes: Mapping[str, Any], key: str) -> nn.Module:
+    """A copy of a network with the `changes` that are not null. Another class takes the fields that it also has."""
+    changes = {name: value for name, value in changes.items() if value is not None}
+    kind = locate(changes[TARGET], f"{key}.{TARGET}") if TARGET in changes else type(network)
+    inherited = {name: value for name, value in describe(network).items() if name in (TARGET, *field_names(kind))}
+    return build(inherited | changes, key) if changes else network.clone()

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 from mpi4py import MPI
+from numpy.typing import ArrayLike
 
 from oarlock.core.types import Array
 
@@ -36,7 +37,7 @@ class MpiCommunicator:
         self.library = " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split(",")[0].split())
         self.seconds = 0.0
         self.longest_wait = math.inf
-        self.on_pulse: Callable[[bool], None] = lambda working: None
+        self.on_heartbeat: Callable[[bool], None] = lambda working: None
         self.on_failure: Callable[[str], None] = lambda report: None  # on each rank that learns of a failure
         self.on_abort: Callable[[], None] = lambda: None
         self._collectives = 0
@@ -62,7 +63,7 @@ class MpiCommunicator:
             self._ordered_sum = OrderedSum(self._allreduce)
         return self._ordered_sum(flat)
 
-    def host_sum(self, values: Array) -> np.ndarray:
+    def host_sum(self, values: ArrayLike) -> np.ndarray:
         total = np.array(values, np.float64, order="C")
         self._finish_compiled_sums()
         self._agree(f"sums {total.size} numbers with host_sum")
@@ -74,11 +75,11 @@ class MpiCommunicator:
         self._agree("gathers a value")
         return self._gather(value)
 
-    def pulse(self, working: bool = True) -> None:
+    def heartbeat(self, working: bool = True) -> None:
         if (now := time.monotonic()) < self._next_listen:
             return
         self._next_listen = now + _LISTEN_SECONDS
-        self.on_pulse(working)
+        self.on_heartbeat(working)
         if self._everyone.rank == 0 and (report := self._receive(_FAILED)):
             self._abort(report)
         if report := self._receive(_ENDING):
@@ -96,7 +97,7 @@ class MpiCommunicator:
             deadline = time.monotonic() + _REPORT_SECONDS + math.log2(self._everyone.rank) * 2
             while time.monotonic() < deadline:
                 request.Test()
-                self.on_pulse(False)
+                self.on_heartbeat(False)
                 time.sleep(0.02)
         self._abort(report)
 
@@ -154,7 +155,7 @@ class MpiCommunicator:
         self._wait(self._comm.Iallreduce(MPI.IN_PLACE, highest, MPI.MAX), may_sleep=True)
         if highest.tolist() != own:
             self._fail_for_disagreement(f"{deed} as its collective number {self._collectives}")
-        self.pulse()
+        self.heartbeat()
 
     def _fail_for_disagreement(self, deed: str) -> NoReturn:
         deeds = self._gather(deed)
@@ -178,7 +179,7 @@ class MpiCommunicator:
                 os.sched_yield()
             if waited < _SPIN_SECONDS:
                 continue
-            self.pulse(working=False)
+            self.heartbeat(working=False)
             while self._comm.Iprobe(tag=_STILL_WORKING):
                 self._comm.Recv(bytearray(), tag=_STILL_WORKING)
                 silence = 0.0

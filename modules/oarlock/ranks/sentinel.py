@@ -152,7 +152,7 @@ def _ask_for_stacks(pid: int) -> None:
 
     with contextlib.suppress(psutil.Error):
         for child in psutil.Process(pid).children():
-            if "oarlock.envs.process_worker" in child.cmdline():  # these print their own stacks
+            if "oarlock.envs.vector.process_worker" in child.cmdline():  # these print their own stacks
                 child.send_signal(signal.SIGUSR2)
     # If another thread took this signal, a stopped main thread would wake and move on before its stack was written.
     if to_thread := getattr(ctypes.CDLL(None), "tgkill", None):

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from oarlock.core.types import Array
 
@@ -19,14 +20,14 @@ class Solo:
 
     def __init__(self) -> None:
         self.longest_wait = math.inf
-        self.on_pulse: Callable[[bool], None] = lambda working: None
+        self.on_heartbeat: Callable[[bool], None] = lambda working: None
         self.on_failure: Callable[[str], None] = lambda report: None
         self.on_abort: Callable[[], None] = lambda: None
 
     def sum(self, flat: Array) -> Array:
         return flat
 
-    def host_sum(self, values: Array) -> np.ndarray:
+    def host_sum(self, values: ArrayLike) -> np.ndarray:
         return np.array(values, np.float64)
 
     def gather(self, value: Any) -> list[Any]:
@@ -35,5 +36,5 @@ class Solo:
     def in_teams(self, size: int) -> AbstractContextManager:
         return nullcontext()
 
-    def pulse(self) -> None:
-        self.on_pulse(True)
+    def heartbeat(self) -> None:
+        self.on_heartbeat(True)

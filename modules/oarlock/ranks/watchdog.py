@@ -45,18 +45,23 @@ class Watchdog:
         with watching_exits(_fellow_processes() if ranks > 1 else ()) as exits:
             self._tell(reporter=vars(self.reporter), exits=exits)
             self._sentinel = python_child(
-                "oarlock.ranks.sentinel", *arguments, stdin=theirs, stdout=subprocess.DEVNULL, pass_fds=launcher + exits
+                "oarlock.ranks.sentinel",
+                *arguments,
+                light=True,
+                stdin=theirs,
+                stdout=subprocess.DEVNULL,
+                pass_fds=launcher + exits,
             )
         os.close(theirs)
 
     @contextlib.contextmanager
     def guarding(self, world: World, timeout: float) -> Iterator[None]:
-        """Watch one job, by the communicator's pulses. A timeout of 0 never ends the rank.
+        """Watch one job, by the communicator's heartbeats. A timeout of 0 never ends the rank.
 
         A failure leaves everything as it is, so that its report reaches the job's log.
         """
         self._set_timeout(world, timeout or math.inf)
-        world.on_pulse = self.beat
+        world.on_heartbeat = self.beat
         yield
         self.release(world)
 
@@ -95,7 +100,7 @@ class Watchdog:
                     self._heartbeat.touch()
 
     @contextlib.contextmanager
-    def patience(self) -> Iterator[None]:
+    def extended_timeout(self) -> Iterator[None]:
         before, self._allowed = self._allowed, self.long_timeout
         self._tell(seconds=self._allowed)
         try:

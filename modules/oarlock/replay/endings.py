@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from oarlock.core.types import Observation
+from oarlock.core.types import HostArrays, Observation
 
 
 class Endings:
@@ -18,7 +18,7 @@ class Endings:
     def nbytes(self) -> int:
         return sum(x[: self._size].nbytes for x in (self._keys, *self._obs.values()))
 
-    def add(self, keys: np.ndarray, obs: Observation, oldest_key: int) -> None:
+    def add(self, keys: np.ndarray, obs: HostArrays, oldest_key: int) -> None:
         """Entries under keys below `oldest_key` are no longer needed, and give way when room is short."""
         if self._size + len(keys) > len(self._keys):
             start = int(np.searchsorted(self._keys[: self._size], oldest_key))

@@ -15,7 +15,7 @@ from oarlock.core.slots import Rows
 from oarlock.core.types import Rollout
 from oarlock.envs.goals import Goals
 from oarlock.envs.task import Task
-from oarlock.replay.rings import Rings
+from oarlock.replay.buffer import ReplayBuffer
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Hindsight:
 class Relabeller:
     settings: Hindsight
     goals: Goals
-    rings: Rings
+    buffer: ReplayBuffer
     seed: int
 
     def instructive(self, column: np.ndarray, candidates: np.ndarray) -> np.ndarray:
@@ -54,9 +54,9 @@ class Relabeller:
         if candidates.shape[-1] == 1:
             return candidates[..., 0]
         column, step = column.repeat(candidates.shape[-1]), candidates.ravel()
-        before = self.rings.read("obs", column, step, "achieved_goal")
-        end = self.rings.read("next_obs", column, self.rings.episode_of(column, step)[1], "achieved_goal")
-        away = ~self.goals.matches(before, end, self.rings.read("info", column, step))
+        before = self.buffer.read("obs", column, step, "achieved_goal")
+        end = self.buffer.read("next_obs", column, self.buffer.episode_of(column, step)[1], "achieved_goal")
+        away = ~self.goals.matches(before, end, self.buffer.read("info", column, step))
         return np.take_along_axis(candidates, away.reshape(candidates.shape).argmax(-1, keepdims=True), -1)[..., 0]
 
     def choose(
@@ -66,7 +66,7 @@ class Relabeller:
         chosen = seeds.uniform(self.seed, "relabel", rows.number) < self.settings.k / (self.settings.k + 1)
         earliest = {"auto": step, "future": step, "final": last, "episode": first}[self.settings.strategy]
         source = earliest + (seeds.uniform(self.seed, "goal", rows.number) * (last + 1 - earliest)).astype(int)
-        return chosen, self.rings.read("next_obs", rows.column[chosen], source[chosen], "achieved_goal")
+        return chosen, self.buffer.read("next_obs", rows.column[chosen], source[chosen], "achieved_goal")
 
     def outcome(
         self, column: np.ndarray, window: np.ndarray, goal: np.ndarray, terminated: np.ndarray
@@ -76,11 +76,11 @@ class Relabeller:
             return np.zeros(window.shape), terminated
         column, goal = column.repeat(window.shape[1]), goal.repeat(window.shape[1], axis=0)
         step, terminated = window.ravel(), terminated.flatten()
-        achieved = self.rings.read("next_obs", column, step, "achieved_goal")
-        info = self.rings.read("info", column, step)
+        achieved = self.buffer.read("next_obs", column, step, "achieved_goal")
+        info = self.buffer.read("info", column, step)
         if terminated.any():
             # An ending for any other reason than the old goal, such as a crash, still stands.
-            old_goal = self.rings.read("obs", column[terminated], step[terminated], "desired_goal")
+            old_goal = self.buffer.read("obs", column[terminated], step[terminated], "desired_goal")
             their_info = {name: values[terminated] for name, values in info.items()}
             terminated[terminated.copy()] = ~self.goals.explains_ending(achieved[terminated], old_goal, their_info)
         terminated |= self.goals.terminated(achieved, goal, info)

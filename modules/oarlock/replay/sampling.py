@@ -8,8 +8,8 @@ import numpy as np
 from oarlock.core import seeds
 from oarlock.core.slots import Rows
 from oarlock.core.types import Array, Observation
+from oarlock.replay.buffer import ReplayBuffer
 from oarlock.replay.hindsight import Relabeller
-from oarlock.replay.rings import Rings
 
 
 class Transitions(NamedTuple):
@@ -24,7 +24,7 @@ class Transitions(NamedTuple):
 
 @dataclass(frozen=True)
 class Sampler:
-    rings: Rings
+    buffer: ReplayBuffer
     seed: int
     gamma: float
     n_step: int
@@ -33,17 +33,17 @@ class Sampler:
 
     def __call__(self, rows: Rows) -> Transitions:
         """Each row is a uniform step of its slot, with up to n - 1 more steps of the same episode."""
-        rings, column = self.rings, rows.column
+        buffer, column = self.buffer, rows.column
         draws = np.arange(self.relabeller.settings.candidates if self.relabeller else 1)
-        step = rings.oldest + (seeds.uniform(self.seed, "replay", rows.number[..., None], draws) * len(rings)).astype(
+        step = buffer.oldest + (seeds.uniform(self.seed, "replay", rows.number[..., None], draws) * len(buffer)).astype(
             int
         )
         step = self.relabeller.instructive(column, step) if self.relabeller else step[..., 0]
-        first, last = rings.episode_of(column, step) if self.n_step > 1 or self.relabeller else (step, step)
+        first, last = buffer.episode_of(column, step) if self.n_step > 1 or self.relabeller else (step, step)
         ahead = step[..., None] + np.arange(self.n_step)
         window = np.minimum(ahead, last[..., None])
-        reward, terminated = (rings.read(field, column[..., None], window) for field in ("reward", "terminated"))
-        obs = rings.read("obs", column, step)
+        reward, terminated = (buffer.read(field, column[..., None], window) for field in ("reward", "terminated"))
+        obs = buffer.read("obs", column, step)
         if self.relabeller:
             chosen, goal = self.relabeller.choose(rows, step, first, last)
             outcome = self.relabeller.outcome(column[chosen], window[chosen], goal, terminated[chosen])
@@ -53,10 +53,10 @@ class Sampler:
 
         counts = (ahead == window) & (terminated.cumsum(axis=-1) - terminated == 0)
         steps = counts.sum(axis=-1)
-        next_obs = rings.read("next_obs", column, step + steps - 1)
+        next_obs = buffer.read("next_obs", column, step + steps - 1)
         if self.relabeller:
             next_obs["desired_goal"][chosen] = goal
         total = (reward * counts * self.gamma ** np.arange(self.n_step)).sum(axis=-1)
         discount = np.where((terminated & counts).any(axis=-1), 0.0, self.gamma**steps)
-        action = rings.read("action", column, step)
+        action = buffer.read("action", column, step)
         return Transitions(obs, action, total.astype(np.float32), discount.astype(np.float32), next_obs)

@@ -32,7 +32,7 @@ class Loaded(NamedTuple):
 
 
 def saved_in(folder: Path) -> list[Path]:
-    """The committed checkpoints, newest first. step_N_K is from the Kth pause of the turn after step N."""
+    """The committed checkpoints, newest first. step_N_K is from the Kth pause of the iteration after step N."""
     found = [path for path in folder.glob("step_*") if re.fullmatch(r"step_\d+(_\d+)?", path.name)]
     return sorted(found, key=lambda path: [*map(int, path.name.split("_")[1:])], reverse=True)
 

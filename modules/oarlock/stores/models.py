@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from oarlock.compat import upgraded_card
 from oarlock.core.errors import OarlockError
 from oarlock.core.types import Tree
 from oarlock.stores.files import DamagedError, read_json, write_json
@@ -14,9 +15,6 @@ CARD = "policy.json"
 WEIGHTS = "weights.safetensors"
 _FACTS = {"agent": str, "env": dict, "seed": int, "timesteps": int, "scores": dict, "generation": int, "max_steps": int}
 _FACTS |= {"normalizers": dict}
-# What a card says that lacks these entries.
-_OF_OLDER_FORMATS: dict[str, Any] = {"parent": None, "generation": 0, "max_steps": 10_000, "gamma": 0.99}
-_OF_OLDER_FORMATS |= {"normalizers": {}, "reports_success": False, "agent_settings": None}
 
 
 def save_model(folder: Path, card: dict[str, Any], weights: dict[str, Tree]) -> None:
@@ -43,7 +41,7 @@ def find_model(path: str | Path) -> Path:
 
 
 def read_card(folder: Path) -> dict[str, Any]:
-    card = _OF_OLDER_FORMATS | read_json(folder / CARD, FORMAT)
+    card = upgraded_card(read_json(folder / CARD, FORMAT))
     for name, kind in _FACTS.items():
         if not isinstance(card.get(name), kind):
             raise DamagedError(folder / CARD, f"it has no valid {name}")

@@ -1,6 +1,5 @@
 """When a checkpoint is saved, and what goes into it: the nesting of each part's own state."""
 
-import dataclasses
 import functools
 import time
 from collections.abc import Callable
@@ -13,9 +12,11 @@ from oarlock.core.protocols import Communicator, Stateful
 from oarlock.core.stopwatch import Stopwatch
 from oarlock.core.types import State, Tree
 from oarlock.stores.checkpoints import Checkpoints, Loaded
-from oarlock.training.journal import Journal
-from oarlock.training.models import Models
+from oarlock.training.hooks.models import Models
+from oarlock.training.metrics import MetricsLogger
 from oarlock.training.sharing import Sharing
+
+LOGGER = "journal"  # the metrics logger's name in checkpoints
 
 _QUICK_SECONDS = 0.25  # a save that takes no longer is always worth making
 _MOST_TIME_SHARE = 0.02  # that slower saves may take, beyond those that the settings ask for
@@ -23,7 +24,7 @@ _MOST_TIME_SHARE = 0.02  # that slower saves may take, beyond those that the set
 
 @dataclass
 class Checkpointing:
-    """Saves a turn before it is reported: evaluated, logged and filmed. Its checkpoint learns afterwards that it was.
+    """Saves an iteration before it is evaluated, logged and filmed, and notes in the checkpoint when that is done.
 
     A provisional checkpoint is one that no setting asked for. It guards against a crash in users' code, does not
     count towards `keep`, and gives way to the next checkpoint.
@@ -31,16 +32,16 @@ class Checkpointing:
 
     store: Checkpoints
     parts: dict[str, Stateful]
-    journal: Journal
+    logger: MetricsLogger
     models: Models
     sharing: Sharing
     comm: Communicator
     stopwatch: Stopwatch
-    patience: Callable[[], AbstractContextManager]  # tells the watchdog that a silence is expected
+    extended_timeout: Callable[[], AbstractContextManager]  # tells the watchdog that a silence is expected
     every: int
     keep: int
     with_replay: bool
-    owes_reports: bool = field(default=False, init=False)  # for the turn of the newest checkpoint
+    owes_reports: bool = field(default=False, init=False)  # for the iteration of the newest checkpoint
     _saved_at: tuple[int, int] | None = field(default=None, init=False)
     _last_save: tuple[float, float] = field(default=(0.0, 0.0), init=False)  # when it began and ended
 
@@ -54,18 +55,18 @@ class Checkpointing:
         return self.every > 0 and self.comm.gather(cheap)[0]
 
     def save(self, progress: Progress, reported: bool = True, provisional: bool = False) -> None:
-        """A collective. If this turn has a checkpoint already, only what its reports have changed is added."""
+        """A collective. If this iteration has a checkpoint already, only what its reports have changed is added."""
         position, began = (progress.timesteps, progress.pauses), time.monotonic()
         notes = {"reported": reported, "provisional": provisional}
-        with self.stopwatch.timing("checkpoint"), self.patience():
+        with self.stopwatch.timing("checkpoint"), self.extended_timeout():
             if position != self._saved_at:
                 self.sharing.pool_findings()
                 add_model = functools.partial(self.models.save, progress=progress)
                 self.store.save(progress.timesteps, self._state(progress), self.keep, add_model, progress.pauses, notes)
                 self._last_save = began, time.monotonic()
             elif reported:
-                if self.journal.has_row_of(progress):
-                    notes["journal"] = self.journal.state().shared
+                if self.logger.has_row_of(progress):
+                    notes[LOGGER] = self.logger.state().shared
                 add_scores = functools.partial(self.models.save_card, progress=progress)
                 self.store.amend(progress.timesteps, notes, self.keep, add_scores)
         self._saved_at, self.owes_reports = position, not reported
@@ -73,12 +74,12 @@ class Checkpointing:
     def restore(self, loaded: Loaded) -> Progress:
         """A collective, which gives the progress as it was saved."""
         state, notes = loaded
-        shared = state.shared | {name: notes[name] for name in ("journal",) if name in notes}
+        shared = state.shared | ({LOGGER: notes[LOGGER]} if LOGGER in notes else {})
         for name, part in self.parts.items():
             if name in shared:  # a user's hook may have joined since
                 part.restore(State(shared[name], [slot[name] for slot in state.slots if name in slot]))
         self.sharing.pool_findings()  # for the models that are saved before any other call of it
-        progress = Progress(**shared["progress"])
+        progress = Progress.from_checkpoint(shared["progress"])
         self._saved_at, self.owes_reports = (progress.timesteps, progress.pauses), not notes.get("reported", True)
         return progress
 
@@ -90,7 +91,7 @@ class Checkpointing:
         shared = {name: self._kept(state.shared) for name, state in states.items()}
         by_slot = {name: [self._kept(slot) for slot in state.slots] for name, state in states.items() if state.slots}
         slots = [dict(zip(by_slot, slot, strict=True)) for slot in zip(*by_slot.values(), strict=True)]
-        return State(shared | {"progress": dataclasses.asdict(progress)}, slots)
+        return State(shared | {"progress": progress.to_checkpoint()}, slots)
 
     def _kept(self, tree: Tree) -> Tree:
         if self.with_replay or not isinstance(tree, dict):

@@ -10,79 +10,82 @@ import numpy as np
 from oarlock.core.protocols import Communicator
 from oarlock.core.types import Episode, State
 from oarlock.envs.episodes import Plan
-from oarlock.envs.stepped import SteppedEnvironments
+from oarlock.envs.vector.stepped import SteppedEnvironments
 from oarlock.maths import learning_progress
-from oarlock.training.journal import Journal
 
 log = logging.getLogger(__name__)
 
 _HIGHEST_BASE = 0.75
-_ARRAYS = ("episodes", "unused", "base", "fast", "slow", "chances")
 
 
 class Curriculum:
     """Every rank applies all ranks' scores in the order of their slots, so all hold the same state."""
 
-    def __init__(self, plan: Plan, envs: SteppedEnvironments, journal: Journal, comm: Communicator) -> None:
-        assert plan.lessons
-        self._settings, self._names = plan.lessons.settings, [lesson.name for lesson in plan.lessons.all]
-        self._envs, self._comm, self._weights = envs, comm, plan.first_chances
+    def __init__(self, plan: Plan, envs: SteppedEnvironments, comm: Communicator) -> None:
+        assert plan.curriculum
+        self._settings, self._names = plan.curriculum.settings, [task.name for task in plan.curriculum.all]
+        self._envs, self._comm, self._weights = envs, comm, plan.first_probabilities
         self._env_ids = plan.env_ids
         self._reporting: set[str] = set()  # the environments that have reported success
         n = len(self._names)
         self._recent = [deque[float](maxlen=self._settings.window) for _ in range(n)]
         self.episodes, self.unused = np.zeros(n, int), np.zeros(n, int)  # all scores; those since the last refresh
         self.base, self.fast, self.slow = np.full(n, np.nan), np.zeros(n), np.zeros(n)
-        self.chances, self._warned = self._weights, False
-        journal.gauges.append(self.columns)
+        self.probabilities, self._warned = self._weights, False
 
     def add(self, episodes: Sequence[Episode]) -> None:
-        """A collective, which takes in the episodes that have ended in a turn."""
-        own = [(episode.slot, episode.lesson, episode.reward, episode.success) for episode in episodes]
+        """A collective, which takes in the episodes that have ended in an iteration."""
+        own = [(episode.slot, episode.task_index, episode.reward, episode.success) for episode in episodes]
         told = [outcome for theirs in self._comm.gather(own) for outcome in theirs]
-        self._reporting |= {self._env_ids[lesson] for _, lesson, _, success in told if success is not None}
-        for _, lesson, reward, success in sorted(told, key=lambda outcome: outcome[0]):
-            self._recent[lesson].append(self._score(lesson, reward, success))
-            self.episodes[lesson] += 1
-            self.unused[lesson] += 1
+        self._reporting |= {self._env_ids[task_index] for _, task_index, _, success in told if success is not None}
+        for _, task_index, reward, success in sorted(told, key=lambda outcome: outcome[0]):
+            self._recent[task_index].append(self._score(task_index, reward, success))
+            self.episodes[task_index] += 1
+            self.unused[task_index] += 1
         if self._settings.sampling == "progress" and self.unused.max() >= self._settings.refresh:
             self._refresh()
 
     def columns(self) -> dict[str, float]:
+        """The curriculum/* columns of a log row."""
         row: dict[str, float] = {}
-        for name, chance, count, recent in zip(self._names, self.chances, self.episodes, self._recent, strict=True):
-            figures = {"probability": float(chance), "episodes": int(count)} | (
+        for name, probability, count, recent in zip(
+            self._names, self.probabilities, self.episodes, self._recent, strict=True
+        ):
+            figures = {"probability": float(probability), "episodes": int(count)} | (
                 {"score": fmean(recent)} if recent else {}
             )
             row |= {f"curriculum/{name}/{key}": value for key, value in figures.items()}
         return row
 
     def state(self) -> State:
-        arrays = {name: getattr(self, name) for name in _ARRAYS}
+        arrays = {"episodes": self.episodes, "unused": self.unused, "chances": self.probabilities}
+        arrays |= {"base": self.base, "fast": self.fast, "slow": self.slow}
         recent = [np.array(scores) for scores in self._recent]
         return State(arrays | {"recent": recent, "reporting": sorted(self._reporting)}, [])
 
     def restore(self, state: State) -> None:
-        for name in _ARRAYS:
-            setattr(self, name, np.array(state.shared[name]))
+        self.episodes, self.unused = np.array(state.shared["episodes"]), np.array(state.shared["unused"])
+        self.base, self.fast, self.slow = (np.array(state.shared[name]) for name in ("base", "fast", "slow"))
         self._recent = [deque(recent.tolist(), self._settings.window) for recent in state.shared["recent"]]
         self._reporting = set(state.shared.get("reporting", ()))
-        self.chances = self.chances if self._settings.sampling == "progress" else self._weights
-        self._envs.use_chances(self.chances)
+        self.probabilities = (
+            np.array(state.shared["chances"]) if self._settings.sampling == "progress" else self._weights
+        )
+        self._envs.use_probabilities(self.probabilities)
 
-    def _score(self, lesson: int, reward: float, success: float | None) -> float:
+    def _score(self, task_index: int, reward: float, success: float | None) -> float:
         if self._settings.score_range:
             low, high = self._settings.score_range
             return (reward - low) / (high - low)
-        return (success or 0.0) if self._env_ids[lesson] in self._reporting else reward
+        return (success or 0.0) if self._env_ids[task_index] in self._reporting else reward
 
     def _refresh(self) -> None:
         settings, new = self._settings, self.unused.nonzero()[0]
-        beyond = any(abs(score - 0.5) > 0.501 for lesson in new for score in self._recent[lesson])
+        beyond = any(abs(score - 0.5) > 0.501 for task_index in new for score in self._recent[task_index])
         if beyond and not (settings.score_range or self._warned):
             self._warned = True
             log.warning("Learning progress sees only scores from 0 to 1. These returns need curriculum.score_range.")
-        score = np.array([np.clip(self._recent[lesson], 0, 1).mean() for lesson in new])
+        score = np.array([np.clip(self._recent[task_index], 0, 1).mean() for task_index in new])
         first = np.isnan(self.base[new])
         self.base[new[first]] = np.minimum(score[first], _HIGHEST_BASE)
         gain = np.maximum(0, score - self.base[new]) / (1 - self.base[new])
@@ -90,5 +93,5 @@ class Curriculum:
         self.fast[new], self.slow[new] = learning_progress.follow(fast, slow, gain, settings.rate)
         self.unused[:] = 0
         progress = learning_progress.progress(self.fast, self.slow, settings.smoothing)
-        self.chances = learning_progress.chances(progress, self._weights, settings.uniform_share)
-        self._envs.use_chances(self.chances)
+        self.probabilities = learning_progress.probabilities(progress, self._weights, settings.uniform_share)
+        self._envs.use_probabilities(self.probabilities)

@@ -26,8 +26,8 @@ def require_finite(metrics: Metrics, agent: Agent, progress: Progress) -> None:
             break
     if what:
         raise DivergedError(
-            f"Training diverged in the turn after step {progress.timesteps:,}: {what} first. "
-            "Nothing from that turn was saved, and earlier checkpoints are whole. "
+            f"Training diverged in the iteration after step {progress.timesteps:,}: {what} first. "
+            "Nothing from that iteration was saved, and earlier checkpoints are whole. "
             "A lower learning_rate or max_grad_norm may help."
         )
 

@@ -2,44 +2,46 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, cast
+from typing import NamedTuple, Protocol
 
-from oarlock.agents.worker import Worker
 from oarlock.core.progress import Progress
-from oarlock.core.protocols import Agent, Communicator, Hook, Pausing
+from oarlock.core.protocols import Agent, Communicator, Hook
 from oarlock.core.stopwatch import Stopwatch
 from oarlock.core.types import Episode
+from oarlock.rollout.collector import Collector
 from oarlock.training.checkpointing import Checkpointing
 from oarlock.training.curriculum import Curriculum
 from oarlock.training.guards import require_finite
-from oarlock.training.hooks import Playing
-from oarlock.training.journal import Journal
+from oarlock.training.hooks.evaluation import Playing
+from oarlock.training.metrics import MetricsLogger
 
 
 class Stop(Protocol):
     """This rank's wish to save and stop."""
 
     def __call__(self) -> bool:
-        """Whether to stop. The time between two calls counts as a turn."""
+        """Whether to stop. The time between two calls counts as an iteration."""
 
     def is_wanted(self) -> bool:
         """Whether to stop, asked at any other moment."""
 
 
 class Hooks(NamedTuple):
-    """What runs at a turn's end. A checkpoint falls before the last kind."""
+    """What runs at an iteration's end. A checkpoint falls before the last kind."""
 
     users: Sequence[Hook]  # these may change the agent
-    checks: Sequence[Hook]  # these may find that the turn should not be saved
+    checks: Sequence[Hook]  # these may find that the iteration should not be saved
     reporting: Sequence[Hook]  # evaluation, the log row, models and videos, which change nothing of training
 
 
 @dataclass
 class Loop:
+    """Collect, learn, report, and save: the same loop for every agent."""
+
     agent: Agent
-    worker: Worker
+    collector: Collector
     curriculum: Curriculum | None
-    journal: Journal
+    logger: MetricsLogger
     hooks: Hooks
     checkpointing: Checkpointing
     comm: Communicator
@@ -47,11 +49,11 @@ class Loop:
     stop: Stop
 
     def train(self, progress: Progress) -> Progress:
-        """Take turns until the run is done, or any rank wants to stop. Either way, it is saved."""
+        """Run iterations until the run is done, or any rank wants to stop. Either way, it is saved."""
         stopping = self._report(progress, stopping=False) if self.checkpointing.owes_reports else False
         while not progress.done and not stopping:
             steps, stopping = self._learn(progress)
-            if self._is_behind:
+            if self.agent.is_behind:
                 progress = progress.paused(steps)
                 if stopping or self.checkpointing.due(progress):
                     self.checkpointing.save(progress)
@@ -63,23 +65,21 @@ class Loop:
             stopping = self._report(progress, stopping)
         return progress
 
-    @property
-    def _is_behind(self) -> bool:
-        return bool(getattr(self.agent, "is_behind", False))
-
     def _learn(self, progress: Progress) -> tuple[int, bool]:
-        """Collect and learn, or go on with a turn that has paused. The job's new steps, and whether to stop."""
-        agent, worker = self.agent, self.worker
-        rollout = None if progress.pending else worker.collect(agent.policy_params(progress), agent.steps_per_turn)
+        """Collect and learn, or go on with an iteration that has paused. The job's new steps, and whether to stop."""
+        agent, collector = self.agent, self.collector
+        rollout = None if progress.pending else collector.collect(agent.policy_params(progress), agent.steps_per_turn)
         with self.stopwatch.timing("learn", self.comm):
             if rollout:
                 metrics = agent.learn(rollout, progress)
-            else:
-                metrics = cast(Pausing, agent).catch_up(progress) if self._is_behind else {}
+            elif agent.is_behind:
+                metrics = agent.catch_up(progress)
+            else:  # only the users' hooks were still to run
+                metrics = {}
             require_finite(metrics, agent, progress)
-            steps, stops = self.comm.host_sum([rollout.valid.sum() if rollout else 0, self.stop()]).tolist()
-        episodes: Sequence[Episode] = worker.envs.finished_episodes()
-        self.journal.add_turn(metrics, episodes)
+            steps, stops = self.comm.host_sum([int(rollout.valid.sum()) if rollout else 0, self.stop()]).tolist()
+        episodes: Sequence[Episode] = collector.envs.finished_episodes()
+        self.logger.add_iteration(metrics, episodes)
         if self.curriculum and rollout:
             self.curriculum.add(episodes)
         return int(steps), stops > 0

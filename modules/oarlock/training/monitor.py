@@ -33,7 +33,7 @@ class Monitor:
         own = {
             "waiting": (self._comm.seconds - self._waited) / (time.perf_counter() - self._began),
             "memory": self._process.memory_info().rss,
-            "replay": getattr(self._agent, "replay_bytes", 0),
+            "replay": self._agent.replay_bytes,
             "node": {} if self._node is None else self._node_figures(),
         }
         self.start()

@@ -3,32 +3,35 @@
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import cast
 
 from oarlock.core.plain import from_plain, to_plain
-from oarlock.core.protocols import Communicator, Environments
+from oarlock.core.protocols import Communicator
 from oarlock.core.slots import Slots
 from oarlock.envs.carryover import pooled
-from oarlock.envs.stepped import SteppedEnvironments
 from oarlock.envs.task import Task
-from oarlock.training.journal import Journal
+from oarlock.envs.vector.stepped import SteppedEnvironments
+from oarlock.evaluation.findings import Findings
 
 log = logging.getLogger(__name__)
 
 
 class Sharing:
-    def __init__(self, task: Task, envs: Environments, slots: Slots, journal: Journal, comm: Communicator) -> None:
-        self._task, self._slots, self._journal, self._comm = task, slots, journal, comm
-        self._envs = cast(SteppedEnvironments, envs) if envs.groups else None
+    """`envs` are the training environments, if they step in Python. Others have nothing to hand over."""
+
+    def __init__(
+        self, task: Task, envs: SteppedEnvironments | None, slots: Slots, findings: Findings, comm: Communicator
+    ) -> None:
+        self._task, self._slots, self._findings, self._comm = task, slots, findings, comm
+        self._envs = envs
         self._warned = False
 
     def pool_findings(self) -> None:
         """A collective, which brings every rank's findings up to date."""
-        self._journal.pool_success()
+        self._findings.pool_success(self._comm)
         if self._envs and self._task.has_normalizers:
             own = list(zip(self._slots.ids.tolist(), to_plain(self._envs.normalizers()), strict=True))
             by_slot = sorted((pair for theirs in self._comm.gather(own) for pair in theirs), key=lambda pair: pair[0])
-            self._journal.findings.normalizers = pooled([from_plain(statistics) for _, statistics in by_slot])
+            self._findings.normalizers = pooled([from_plain(statistics) for _, statistics in by_slot])
 
     @contextmanager
     def for_playing(self) -> Iterator[None]:

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from oarlock.agents.context import Context
-from oarlock.agents.diamond.experience import Shelf, Stored, episode_chances, job_wide_chances
-from oarlock.agents.diamond.settings import Diamond
+from oarlock.agents.diamond.config import DiamondConfig
+from oarlock.agents.diamond.experience import Shelf, Stored, episode_probabilities, job_wide_probabilities
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.slots import Rows
 from oarlock.core.types import Rollout, State
+from oarlock.learners.context import Context
 
 
 class Collection:
-    def __init__(self, settings: Diamond, context: Context) -> None:
+    def __init__(self, settings: DiamondConfig, context: Context) -> None:
         self._settings, self._context = settings, context
         self.shelves = [Shelf(slot, settings.held_out_every) for slot in context.slots.ids.tolist()]
         self.is_fixed = context.task.dataset is not None
@@ -59,11 +59,13 @@ class Collection:
         """
         spans = [[each.share or range(len(each.reward)) for each in shelf.training] for shelf in self.shelves]
         if self.is_fixed:
-            own_chances = [episode_chances(np.array([*map(len, own)]), by_age=False) for own in spans]
+            own_probabilities = [episode_probabilities(np.array([*map(len, own)]), by_age=False) for own in spans]
         else:
-            own_chances = [self._context.slots.count * chances for chances in self._job_wide_chances()]
-        weights = np.array([chances.sum() for chances in own_chances], np.float32)
-        edges = [(chances / chances.sum()).cumsum()[:-1] for chances in own_chances]
+            own_probabilities = [
+                self._context.slots.count * probabilities for probabilities in self._job_wide_probabilities()
+            ]
+        weights = np.array([probabilities.sum() for probabilities in own_probabilities], np.float32)
+        edges = [(probabilities / probabilities.sum()).cumsum()[:-1] for probabilities in own_probabilities]
         which, when = (seeds.uniform(self._context.seed, f"{purpose} {x}", rows.number) for x in ("episode", "step"))
         for columns, valid, points, shares in zip(rows.column, rows.valid, which, when, strict=True):
             episodes, steps = [], []
@@ -73,12 +75,14 @@ class Collection:
                 steps.append(spans[column][number][int(share * len(spans[column][number]))])
             yield episodes, np.array(steps), weights[columns] * valid
 
-    def _job_wide_chances(self) -> list[np.ndarray]:
+    def _job_wide_probabilities(self) -> list[np.ndarray]:
         """A collective: the chances of the episodes of this rank's slots."""
         slots = self._context.slots
         by_rank = self._context.comm.gather([shelf.timeline() for shelf in self.shelves])
-        chances = job_wide_chances([by_rank[slot % slots.ranks][slot // slots.ranks] for slot in range(slots.count)])
-        return [chances[slot] for slot in slots.ids]
+        probabilities = job_wide_probabilities(
+            [by_rank[slot % slots.ranks][slot // slots.ranks] for slot in range(slots.count)]
+        )
+        return [probabilities[slot] for slot in slots.ids]
 
     def state(self) -> State:
         slots = [{} if self.is_fixed else {"episodes": shelf.state()} for shelf in self.shelves]
@@ -97,7 +101,7 @@ class Collection:
         numbers, read = np.arange(dataset.episodes), functools.cache(self._read)
         held = numbers % every == 1 if every else numbers < 0
         training = numbers[~held]
-        edges = np.cumsum([0, *dataset.lengths(training.tolist(), self._context.comm.pulse)])
+        edges = np.cumsum([0, *dataset.lengths(training.tolist(), self._context.comm.heartbeat)])
         for slot, shelf in zip(slots.ids, self.shelves, strict=True):
             start = edges[-1] * slot // slots.count
             stop = max(start + 1, edges[-1] * (slot + 1) // slots.count)
@@ -110,7 +114,7 @@ class Collection:
         task = self._context.task
         assert task.dataset
         recording = task.dataset.read(number)
-        self._context.comm.pulse()
+        self._context.comm.heartbeat()
         (frames,) = task.observations.convert(recording.observations, np).values()
         action = task.actions.indices(recording.actions)
         return Stored(frames, action, recording.rewards.astype(np.float32), recording.terminated)

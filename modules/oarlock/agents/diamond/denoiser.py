@@ -8,13 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from oarlock.agents.diamond.config import DenoiserSettings, DiamondConfig, Sampling
 from oarlock.agents.diamond.experience import Window
 from oarlock.agents.diamond.frames import as_channels, embedded, frames_of, resized
-from oarlock.agents.diamond.parts import Objective
-from oarlock.agents.diamond.settings import DenoiserSettings, Diamond, Sampling
+from oarlock.agents.diamond.trainer import Component
 from oarlock.core.types import Array, Loss, Tree
 from oarlock.maths import diffusion
 from oarlock.maths.distributions import normal, split_keys
+from oarlock.networks.heads import Network
 from oarlock.networks.unet import Descent, UNet, dense
 
 
@@ -26,7 +27,7 @@ class Given(NamedTuple):
     sigma: Array | None = None  # of the noise in those frames
 
 
-class _Network(nn.Module):
+class _Network(Network[Array]):
     settings: DenoiserSettings
     choices: tuple[int, ...]
 
@@ -103,12 +104,12 @@ def _noise(keys: Array, like: Array) -> Array:
     return jax.lax.optimization_barrier(normal(keys, math.prod(like.shape[1:])).reshape(like.shape))
 
 
-class NextFrame(Objective):
+class NextFrame(Component):
     """Predicts a few frames in turn, each from the model's own guesses at those before."""
 
     lead: int
 
-    def __init__(self, settings: Diamond, choices: tuple[int, ...]) -> None:
+    def __init__(self, settings: DiamondConfig, choices: tuple[int, ...]) -> None:
         self.lead = settings.past_frames - 1
         self.steps = settings.past_frames + settings.autoregressive_steps
         self._size, self._denoiser = settings.frame_size, Denoiser(settings.denoiser, settings.sampler, choices)
@@ -127,22 +128,21 @@ class NextFrame(Objective):
             return jnp.concatenate([recent[1:], jax.lax.stop_gradient(denoised)[None]]), error
 
         actions = jnp.stack([window.action[start : start + past] for start in range(predictions)])
-        errors = jax.lax.scan(predict, frames[:past], (frames[past:], actions, split_keys(keys, predictions)))[
-            1
-        ].ravel()
-        return errors, {"denoiser_loss": errors}
+        _, errors = jax.lax.scan(predict, frames[:past], (frames[past:], actions, split_keys(keys, predictions)))
+        errors = errors.ravel()
+        return Loss(errors, {"denoiser_loss": errors})
 
     def sample(self, params: Tree, frames: Array, actions: Array, keys: Array) -> Array:
         """From the past frames and actions, [time, batch, ...]."""
         return self._denoiser.sample(params, frames[0], Given(as_channels(frames), actions), keys)
 
 
-class FullSize(Objective):
+class FullSize(Component):
     """The upsampler: a frame at its full size, from the full one before it and its own small form."""
 
     lead, steps = 0, 1
 
-    def __init__(self, settings: Diamond) -> None:
+    def __init__(self, settings: DiamondConfig) -> None:
         self._size, self._denoiser = settings.frame_size, Denoiser(settings.upsampler, settings.sampler, ())
 
     def initialize(self, key: Array, window: Window) -> Tree:
@@ -152,7 +152,7 @@ class FullSize(Objective):
     def loss(self, params: Tree, batch: tuple[Window, Array]) -> Loss:
         before, after = frames_of(batch[0], None)
         error = self._denoiser.loss(params, after, self._given(before, resized(after, self._size)), batch[1])[0]
-        return error, {"upsampler_loss": error}
+        return Loss(error, {"upsampler_loss": error})
 
     def sample(self, params: Tree, before: Array, small: Array, keys: Array) -> Array:
         return self._denoiser.sample(params, before, self._given(before, small), keys)

@@ -14,9 +14,9 @@ _AGE_WEIGHTS = (0.1, 0.1, 0.1, 0.7)  # of four groups of episodes, from the olde
 class Stored(NamedTuple):
     """An episode of n steps, or as much of it as has been played."""
 
-    frames: np.ndarray  # n + 1 of them, in bytes
-    action: np.ndarray
-    reward: np.ndarray
+    frames: Array  # n + 1 of them, in bytes
+    action: Array
+    reward: Array
     terminated: bool
     share: range | None = None  # the steps that its slot draws, if not all
 
@@ -55,7 +55,7 @@ def cut(episodes: Sequence[Stored], starts: Sequence[int], steps: int) -> Window
     return window
 
 
-def episode_chances(lengths: np.ndarray, by_age: bool) -> np.ndarray:
+def episode_probabilities(lengths: np.ndarray, by_age: bool) -> np.ndarray:
     if not by_age or len(lengths) < len(_AGE_WEIGHTS):
         return lengths / lengths.sum()
     sizes = np.full(len(_AGE_WEIGHTS), len(lengths) // len(_AGE_WEIGHTS))
@@ -63,12 +63,12 @@ def episode_chances(lengths: np.ndarray, by_age: bool) -> np.ndarray:
     return np.repeat(_AGE_WEIGHTS / sizes, sizes)
 
 
-def job_wide_chances(timelines: Sequence[Sequence[Sequence[int]]]) -> list[np.ndarray]:
+def job_wide_probabilities(timelines: Sequence[Sequence[Sequence[int]]]) -> list[np.ndarray]:
     """Each episode's chance, slot by slot, by its age among all the job's. A timeline has (start, length) pairs."""
     starts, lengths = np.concatenate(timelines).T
-    order, chances = starts.argsort(stable=True), np.empty(len(starts))
-    chances[order] = episode_chances(lengths[order], by_age=True)
-    return np.split(chances, np.cumsum([len(own) for own in timelines])[:-1])
+    order, probabilities = starts.argsort(stable=True), np.empty(len(starts))
+    probabilities[order] = episode_probabilities(lengths[order], by_age=True)
+    return np.split(probabilities, np.cumsum([len(own) for own in timelines])[:-1])
 
 
 class Shelf:
@@ -83,7 +83,7 @@ class Shelf:
     def add(
         self, frames: Array, next_frames: Array, action: Array, reward: Array, terminated: Array, ended: Array
     ) -> None:
-        """A turn of steps."""
+        """An iteration of steps."""
         for steps in filter(len, np.split(np.arange(len(ended)), ended.nonzero()[0] + 1)):
             if self._growing is None:
                 held = self._is_held_out(len(self.training) + len(self.held_out))
@@ -115,7 +115,9 @@ class Shelf:
 
     def restore(self, state: Tree) -> None:
         self.training, self.held_out = unpack(state["training"]), unpack(state["held_out"])
-        self._growing = getattr(self, state["growing"]) if state["growing"] else None
+        self._growing = (
+            {"training": self.training, "held_out": self.held_out}[state["growing"]] if state["growing"] else None
+        )
 
 
 def pack(episodes: Sequence[Stored]) -> dict[str, np.ndarray]:
@@ -132,3 +134,12 @@ def unpack(packed: dict[str, np.ndarray]) -> list[Stored]:
     frames = np.split(packed["frames"], (packed["length"] + 1).cumsum()[:-1])
     action, reward = (np.split(packed[name], packed["length"].cumsum()[:-1]) for name in ("action", "reward"))
     return list(map(Stored, frames, action, reward, packed["terminated"].tolist()))
+
+
+def episodes_in(agent_states: Sequence[Tree]) -> list[Stored]:
+    """The episodes in a checkpoint, from the agent's state for each slot. Other agents' states give none."""
+    shelves = [state.get("episodes") for state in agent_states]
+    if not all(shelves):
+        return []
+    by_slot = [unpack(shelf["training"]) + unpack(shelf["held_out"]) for shelf in shelves]
+    return [episode for each in itertools.zip_longest(*by_slot) for episode in each if episode]

@@ -23,8 +23,8 @@ class SideBySide:
 
     def __call__(self, weights: Tree, episodes: Sequence[Stored]) -> np.ndarray:
         """Frames [time, height, width, 3] of the newest episodes: the real one on the left, behind a grey line."""
-        real: list[np.ndarray] = []
-        imagined: list[np.ndarray] = []
+        real: list[Array] = []
+        imagined: list[Array] = []
         lead = self._world.denoiser.lead
         for episode in reversed(episodes):
             if (steps := min(len(episode.action), _MOST_FRAMES - len(real) - 1)) < 1:
@@ -35,7 +35,7 @@ class SideBySide:
             for action in episode.action[:steps]:
                 state = self._step(weights, *state, action[None], seeds.key_data(self._seed, "film", len(imagined)))
                 imagined.append(np.rint((np.asarray(state[1][0]).clip(-1, 1) + 1) * 127.5).astype(np.uint8))
-        pair = np.concatenate([real, np.full_like(np.array(real)[:, :, :1], 128), imagined], axis=2)
+        pair = np.concatenate([np.array(real), np.full_like(np.array(real)[:, :, :1], 128), np.array(imagined)], axis=2)
         return pair if pair.shape[-1] == 3 else pair[..., -1:].repeat(3, axis=-1)
 
     def _begin(self, weights: Tree, window: Window) -> tuple[Dream, Array]:

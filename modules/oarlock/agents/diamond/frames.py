@@ -8,7 +8,7 @@ import numpy as np
 from oarlock.agents.diamond.experience import Window
 from oarlock.core.types import Array
 
-Size = tuple[int, int] | None
+Size = tuple[int, ...] | None  # height and width
 
 
 def resized(frames: Array, size: Size, method: str = "linear") -> Array:
@@ -34,7 +34,7 @@ def as_channels(frames: Array) -> Array:
 
 def rows(x: Array) -> Array:
     """From [time, batch, ...]."""
-    return jax.lax.collapse(x, 0, 2)
+    return x.reshape(len(x) * x.shape[1], *x.shape[2:])
 
 
 def after_padding(window: Window) -> Array:

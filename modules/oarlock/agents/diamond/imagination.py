@@ -5,16 +5,16 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from oarlock.agents.diamond.config import DiamondConfig
 from oarlock.agents.diamond.denoiser import NextFrame
 from oarlock.agents.diamond.experience import Window
 from oarlock.agents.diamond.frames import after_padding, frames_of, rows, scaled
 from oarlock.agents.diamond.outcomes import Outcomes
-from oarlock.agents.diamond.parts import Objective
 from oarlock.agents.diamond.policy import DiamondPolicy, Trajectory, actor_critic_loss
-from oarlock.agents.diamond.settings import Diamond
+from oarlock.agents.diamond.trainer import Component
 from oarlock.core.types import Array, Loss, Tree
 from oarlock.maths.distributions import split_keys
-from oarlock.networks.memory import Past
+from oarlock.networks.memory import RNNState
 
 
 class Dream(NamedTuple):
@@ -26,7 +26,7 @@ class Dream(NamedTuple):
 
 
 class World:
-    def __init__(self, settings: Diamond, choices: tuple[int, ...]) -> None:
+    def __init__(self, settings: DiamondConfig, choices: tuple[int, ...]) -> None:
         self.denoiser, self.outcomes = NextFrame(settings, choices), Outcomes(settings, choices)
         self._size = settings.frame_size
 
@@ -42,16 +42,16 @@ class World:
         return Dream(jnp.concatenate([dream.frames[1:], frame[None]]), actions[1:], carry), reward, ended
 
 
-class Acting(Objective):
-    """In the real environment: a batch is a turn's `Trajectory`, with its frames in bytes."""
+class RealExperience(Component):
+    """In the real environment: a batch is an iteration's `Trajectory`, with its frames in bytes."""
 
-    def __init__(self, settings: Diamond, policy: DiamondPolicy) -> None:
+    def __init__(self, settings: DiamondConfig, policy: DiamondPolicy) -> None:
         self.settings, self.policy = settings, policy
         self.lead = self.steps = settings.past_frames - 1
 
     def initialize(self, key: Array, window: Window) -> Tree:
         frame = frames_of(window, self.settings.frame_size)[0]
-        return self.policy.network.init(key, frame, Past(self.policy.initial_carry(1), jnp.ones(1, bool)))
+        return self.policy.network.init(key, frame, RNNState(self.policy.initial_carry(1), jnp.ones(1, bool)))
 
     def prepare(self, weights: Tree, steps: Tree, keys: Array) -> tuple[Tree, Array]:
         frame, next_frame = (scaled(x, self.settings.frame_size) for x in (steps.frame, steps.next_frame))
@@ -62,10 +62,10 @@ class Acting(Objective):
         return actor_critic_loss(self.settings, self.policy, params, batch)
 
 
-class Imagining(Acting):
+class ImaginedExperience(RealExperience):
     """Each row plays on from a few real frames, which also warm up both memories. Steps after its end do not count."""
 
-    def __init__(self, settings: Diamond, policy: DiamondPolicy, world: World) -> None:
+    def __init__(self, settings: DiamondConfig, policy: DiamondPolicy, world: World) -> None:
         super().__init__(settings, policy)
         self._world = world
 
@@ -73,13 +73,13 @@ class Imagining(Acting):
         start, n = self._world.reset(weights, steps), len(keys)
         carry, going_on = self.policy.initial_carry(n), jnp.zeros(n, bool)
         if self.steps:
-            past = Past(carry, after_padding(steps))
-            carries = self.policy.judge(weights["actor"], rows(start.frames[:-1]), past)[2]
+            rnn = RNNState(carry, after_padding(steps))
+            carries = self.policy.forward(weights["actor"], rows(start.frames[:-1]), rnn)[2]
             carry = jnp.where(steps.seen[-2, :, None], carries[-n:], 0.0)
 
         def step(state: tuple[Dream, Array, Array], keys: Array) -> Tree:
             (dream, carry, alive), keys = state, split_keys(keys, 2)
-            distribution, _, carry = self.policy.judge(weights["actor"], dream.frames[-1], Past(carry, going_on))
+            distribution, _, carry = self.policy.forward(weights["actor"], dream.frames[-1], RNNState(carry, going_on))
             action = distribution.sample(keys[0])
             after, reward, ended = self._world.step(weights, dream, action, keys[1])
             outcome = Trajectory(None, going_on, dream.frames[-1], action, after.frames[-1], reward, ended, going_on)

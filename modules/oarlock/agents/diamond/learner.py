@@ -1,4 +1,4 @@
-"""An epoch: store the turn, then train each part in turn, and test them now and then."""
+"""An epoch: store the iteration, then train each component in turn, and test them now and then."""
 
 import logging
 import math
@@ -8,20 +8,21 @@ from collections.abc import Iterator, Mapping
 import jax
 import numpy as np
 
-from oarlock.agents.context import Context
 from oarlock.agents.diamond.collection import Collection, require_pixels_and_choices
+from oarlock.agents.diamond.config import DiamondConfig, Training
 from oarlock.agents.diamond.denoiser import FullSize
 from oarlock.agents.diamond.experience import Stored, cut
 from oarlock.agents.diamond.filming import SideBySide
-from oarlock.agents.diamond.imagination import Acting, Imagining, World
+from oarlock.agents.diamond.imagination import ImaginedExperience, RealExperience, World
 from oarlock.agents.diamond.outcomes import CLASSES, confusion_figures
-from oarlock.agents.diamond.parts import Minibatch, Objective, Part
 from oarlock.agents.diamond.policy import ActorCritic, DiamondPolicy, Trajectory
-from oarlock.agents.diamond.settings import Diamond
+from oarlock.agents.diamond.trainer import Component, Trainer, WindowBatch
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
+from oarlock.core.protocols import Agent
 from oarlock.core.types import Array, Metrics, Rollout, State, Tree
+from oarlock.learners.context import Context
 from oarlock.networks.memory import Recurrent
 
 log = logging.getLogger(__name__)
@@ -29,8 +30,12 @@ log = logging.getLogger(__name__)
 LIVES = "lives"
 
 
-class DiamondLearner:
-    def __init__(self, settings: Diamond, context: Context) -> None:
+class DiamondLearner(Agent):
+    """Collects real episodes, and trains the world model on them and the actor-critic in it."""
+
+    policy: DiamondPolicy
+
+    def __init__(self, settings: DiamondConfig, context: Context) -> None:
         require_pixels_and_choices(context)
         if settings.model_free and context.task.dataset:
             raise OarlockError("agent.model_free learns in an environment, so it cannot use env.dataset.")
@@ -43,18 +48,23 @@ class DiamondLearner:
         network = ActorCritic(actor.channels, actor.pooling, actor.centered, cell, actions)
         self.policy, self._world = DiamondPolicy(network, settings.frame_size), World(settings, actions.choices)
         self._upsampler = FullSize(settings) if settings.upsampler.enabled else None
-        self._parts = {name: Part(name, settings, objective, context) for name, objective in self._objectives()}
+        self._trainers = {
+            name: Trainer(name, component, training, settings, context)
+            for name, component, training in self._components()
+        }
         self._collection = None if settings.model_free else Collection(settings, context)
         self._weights = context.fresh_weights(self._initialize)
-        for name, part in self._parts.items():
-            part.moments = part.adam.init(self._weights[name])
+        for name, trainer in self._trainers.items():
+            trainer.start(self._weights[name])
         self._film = SideBySide(self._world, self._upsampler, context.seed)
         self._epochs, self._lives, self._untested = 0, np.zeros(len(context.slots)), False
-        self._owed: list[list] = []  # the turn's updates that are still to come: each a part's name and a count
+        self._owed: list[
+            list
+        ] = []  # the iteration's updates that are still to come: each a component's name and a count
 
     @property
-    def grad_steps(self) -> int:
-        return sum(part.updates for part in self._parts.values())
+    def grad_steps(self) -> int:  # type: ignore[override]
+        return sum(trainer.updates for trainer in self._trainers.values())
 
     @property
     def replay_bytes(self) -> int:
@@ -73,38 +83,40 @@ class DiamondLearner:
             lost, self._lives = (lives[1:] < lives[:-1]) & ~rollout.first, lives[-1]
             rollout = rollout._replace(terminated=rollout.terminated | lost)
         if not self._collection:
-            self._weights["actor"], figures = self._parts["actor"].update(self._weights, self._played(rollout))
+            self._weights["actor"], figures = self._trainers["actor"].update(
+                self._weights, self._played(rollout), progress
+            )
             return figures
         self._collection.add(rollout)
-        reached = self._at_turns_end(progress)
+        reached = self._at_iterations_end(progress)
         if not (self._epochs or self._collection.is_enough() or reached.done):
             return {}
         if not self._epochs:
             log.info(f"The first epoch, which is a long one, begins at step {reached.timesteps:,}.")
         for number in range(1 + self.settings.final_epochs * (reached.done and not self._collection.is_fixed)):
-            counts = {name: part.owed(reached.timesteps, number == 0) for name, part in self._parts.items()}
+            counts = {name: trainer.owed(reached.timesteps, number == 0) for name, trainer in self._trainers.items()}
             self._owed += [[name, count] for name, count in counts.items() if count]
             self._epochs += 1
         return self.catch_up(progress)
 
     def catch_up(self, progress: Progress) -> Metrics:
-        """Make the next of the turn's updates, and after the last of them the test, if one is due."""
+        """Make the next of the iteration's updates, and after the last of them the test, if one is due."""
         assert self._collection
         statistics: dict[str, list[float]] = defaultdict(list)
         allowed = self.settings.updates_between_saves
         while self._owed and allowed:
-            part, count = self._parts[self._owed[0][0]], min(self._owed[0][1], allowed)
-            for minibatch in part.minibatches(self._collection, count):
-                self._weights[part.name], figures = part.update(self._weights, minibatch)
-                self.context.comm.pulse()
-                if not math.isfinite(figures[f"{part.name}_grad_norm"]):  # on all ranks; the loop will report it
+            trainer, count = self._trainers[self._owed[0][0]], min(self._owed[0][1], allowed)
+            for minibatch in trainer.minibatches(self._collection, count):
+                self._weights[trainer.name], figures = trainer.update(self._weights, minibatch, progress)
+                self.context.comm.heartbeat()
+                if not math.isfinite(figures[f"{trainer.name}_grad_norm"]):  # on all ranks; the loop will report it
                     return figures
                 for name, value in figures.items():
                     statistics[name].append(value)
             allowed -= count
             self._owed[0][1] -= count
             self._owed = self._owed if self._owed[0][1] else self._owed[1:]
-        reached, every = self._at_turns_end(progress), self.settings.test_every
+        reached, every = self._at_iterations_end(progress), self.settings.test_every
         due = every and not self._owed and reached.due(every)
         return {**statistics, **dict(self._test(self._collection) if due else ())}
 
@@ -114,39 +126,39 @@ class DiamondLearner:
         shelf = self._collection.shelves[0]  # the job's first, on rank 0
         return {"imagined": self._film(self._weights, shelf.held_out or shelf.training)}
 
-    def _objectives(self) -> Iterator[tuple[str, Objective]]:
-        """In the order of their training."""
+    def _components(self) -> Iterator[tuple[str, Component, Training]]:
+        """The components with their names and settings, in the order in which they are trained."""
         if self.settings.model_free:
-            yield "actor", Acting(self.settings, self.policy)
+            yield "actor", RealExperience(self.settings, self.policy), self.settings.actor
             return
-        yield "denoiser", self._world.denoiser
+        yield "denoiser", self._world.denoiser, self.settings.denoiser
         if self._upsampler:
-            yield "upsampler", self._upsampler
-        yield "reward", self._world.outcomes
-        yield "actor", Imagining(self.settings, self.policy, self._world)
+            yield "upsampler", self._upsampler, self.settings.upsampler
+        yield "reward", self._world.outcomes, self.settings.reward
+        yield "actor", ImaginedExperience(self.settings, self.policy, self._world), self.settings.actor
 
     def _initialize(self, key: Array) -> Tree:
         (frames,) = self.context.task.observations.zeros(2).values()
         episode = Stored(frames, self.context.task.actions.zeros(1), np.zeros(1), False)
         return {
-            name: part.objective.initialize(
-                jax.random.fold_in(key, seeds.derive(0, name) % 2**31), cut([episode], [0], part.objective.steps)
+            name: trainer.component.initialize(
+                jax.random.fold_in(key, seeds.derive(0, name) % 2**31), cut([episode], [0], trainer.component.steps)
             )
-            for name, part in self._parts.items()
+            for name, trainer in self._trainers.items()
         }
 
-    def _played(self, rollout: Rollout) -> Minibatch:
+    def _played(self, rollout: Rollout) -> WindowBatch:
         (frame,), (next_frame,) = rollout.obs.values(), rollout.next_obs.values()
         outcome = rollout.reward, rollout.terminated, rollout.truncated
         steps = Trajectory(rollout.carry[None], rollout.first, frame, rollout.action, next_frame, *outcome)
         return steps, np.zeros((len(rollout.carry), 2), np.uint32), rollout.valid[0].astype(np.float32)
 
-    def _at_turns_end(self, progress: Progress) -> Progress:
+    def _at_iterations_end(self, progress: Progress) -> Progress:
         return progress.after(0 if progress.pending else self.steps_per_turn * self.context.slots.count)
 
     def _test(self, collection: Collection) -> Iterator[tuple[str, float]]:
-        for part in (part for name, part in self._parts.items() if name != "actor"):
-            totals, steps = part.test(self._weights, collection)
+        for trainer in (trainer for name, trainer in self._trainers.items() if name != "actor"):
+            totals, steps = trainer.test(self._weights, collection)
             if not steps:
                 if not self._untested:
                     log.info("No episode is held out so far, so there are no test figures.")
@@ -163,7 +175,10 @@ class DiamondLearner:
         self._weights |= jax.device_put(weights)
 
     def state(self) -> State:
-        parts = {name: {"moments": part.moments, "updates": part.updates} for name, part in self._parts.items()}
+        parts = {
+            name: {"moments": trainer.optimizer_state, "updates": trainer.updates}
+            for name, trainer in self._trainers.items()
+        }
         collection = self._collection.state() if self._collection else State({}, [{}] * len(self._lives))
         shared = {"weights": self._weights, "parts": parts, "epochs": self._epochs, "owed": self._owed}
         slots = [slot | {LIVES: lives} for slot, lives in zip(collection.slots, self._lives.tolist(), strict=True)]
@@ -174,6 +189,7 @@ class DiamondLearner:
         self._epochs, self._owed = state.shared["epochs"], state.shared["owed"]
         self._lives = np.array([slot[LIVES] for slot in state.slots])
         for name, saved in state.shared["parts"].items():
-            self._parts[name].moments, self._parts[name].updates = jax.device_put(saved["moments"]), saved["updates"]
+            self._trainers[name].optimizer_state = jax.device_put(saved["moments"])
+            self._trainers[name].updates = saved["updates"]
         if self._collection:
             self._collection.restore(State(state.shared["collection"], state.slots))

@@ -6,24 +6,27 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from oarlock.agents.diamond.config import DiamondConfig, RewardSettings
 from oarlock.agents.diamond.experience import Window
 from oarlock.agents.diamond.frames import after_padding, embedded, flattened, frames_of, rows
-from oarlock.agents.diamond.parts import Objective
-from oarlock.agents.diamond.settings import Diamond, RewardSettings
+from oarlock.agents.diamond.trainer import Component
 from oarlock.core.types import Array, Loss, Tree
 from oarlock.maths.confusion import class_scores
-from oarlock.networks.memory import Past, Recurrent
+from oarlock.networks.heads import Network
+from oarlock.networks.memory import Recurrent, RNNState
 from oarlock.networks.unet import Descent, dense
 
 CLASSES = {"reward": ("negative", "zero", "positive"), "end": ("no", "yes")}
 
 
-class _Network(nn.Module):
+class _Network(Network[tuple[dict[str, Array], Array]]):
     settings: RewardSettings
     choices: tuple[int, ...]
 
     @nn.compact
-    def __call__(self, frame: Array, action: Array, next_frame: Array, past: Past) -> tuple[dict[str, Array], Array]:
+    def __call__(
+        self, frame: Array, action: Array, next_frame: Array, past: RNNState
+    ) -> tuple[dict[str, Array], Array]:
         """The logits of each head's classes, and the carry after each row."""
         settings = self.settings
         encode = Descent(settings.channels, settings.blocks, settings.attention)
@@ -33,10 +36,10 @@ class _Network(nn.Module):
         return {head: dense(len(classes))(hidden) for head, classes in CLASSES.items()}, carries
 
 
-class Outcomes(Objective):
+class Outcomes(Component):
     lead = None
 
-    def __init__(self, settings: Diamond, choices: tuple[int, ...]) -> None:
+    def __init__(self, settings: DiamondConfig, choices: tuple[int, ...]) -> None:
         self.steps = settings.horizon + settings.past_frames - 1
         self._size, self._network = settings.frame_size, _Network(settings.reward, choices)
         self._blank = Recurrent("lstm", settings.reward.memory_size).initial_carry
@@ -50,13 +53,13 @@ class Outcomes(Objective):
             f"{head}_loss": optax.softmax_cross_entropy_with_integer_labels(logits[head], labels[head])
             for head in CLASSES
         }
-        return sum(losses.values()), losses
+        return Loss(losses["reward_loss"] + losses["end_loss"], losses)
 
     def tally(self, params: Tree, batch: tuple[Window, Array]) -> dict[str, Array]:
         logits, labels = self._network.apply(params, *self._inputs(batch[0]))[0], _labels(batch[0])
         cells = {head: labels[head] * len(classes) + logits[head].argmax(axis=-1) for head, classes in CLASSES.items()}
         confusions = {head: jax.nn.one_hot(cells[head], len(classes) ** 2) for head, classes in CLASSES.items()}
-        return self.loss(params, batch)[1] | confusions
+        return self.loss(params, batch).metrics | confusions
 
     def warmed_up(self, params: Tree, window: Window) -> Array:
         """The carry after the window's steps."""
@@ -68,14 +71,14 @@ class Outcomes(Objective):
 
     def sample(self, params: Tree, carry: Array, step: Tree, keys: Array) -> tuple[Array, Array, Array]:
         """The reward's sign, the end and the next carry, from (frame, action, next frame) and keys [2, batch]."""
-        logits, carry = self._network.apply(params, *step, Past(carry, jnp.zeros(len(carry), bool)))
+        logits, carry = self._network.apply(params, *step, RNNState(carry, jnp.zeros(len(carry), bool)))
         sign, end = (
             jax.vmap(jax.random.categorical)(own, logits[head]) for own, head in zip(keys, CLASSES, strict=True)
         )
         return sign - 1.0, end == 1, carry
 
     def _inputs(self, window: Window) -> Tree:
-        frames, past = frames_of(window, self._size), Past(self._blank(window.seen.shape[1]), after_padding(window))
+        frames, past = frames_of(window, self._size), RNNState(self._blank(window.seen.shape[1]), after_padding(window))
         return rows(frames[:-1]), rows(window.action), rows(frames[1:]), past
 
 

@@ -1,0 +1,1 @@
+"""The subcommands of `oarlock`, other than train."""

@@ -1,0 +1,129 @@
+"""What each command but train does. Each imports only what it needs, so that it starts quickly."""
+
+import logging
+import math
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+from oarlock.core.errors import OarlockError
+from oarlock.core.trust import opening
+from oarlock.entry.failures import Launch
+from oarlock.policies.locating import Located, locate_models
+from oarlock.stores.files import writing
+
+log = logging.getLogger(__name__)
+
+_HANG_SECONDS = 300
+
+
+def run_eval(launch: Launch, options: Namespace) -> None:
+    from oarlock.ranks.devices import claim_device
+    from oarlock.ranks.placement import limiting_threads, locate_ranks
+
+    found, world = _located(options), launch.world
+    # One thread, since the low bits of a sum depend on the threads that share it.
+    with limiting_threads(1), launch.watchdog.guarding(world, _HANG_SECONDS):
+        claim_device("auto", world, locate_ranks(world).local_rank)
+        from oarlock.entry.commands.eval_and_play import evaluate
+
+        evaluate(world, found, options)
+
+
+def run_play(launch: Launch, options: Namespace) -> None:
+    from oarlock.entry.commands.eval_and_play import play, play_replay
+
+    path = Path(options.model).expanduser()
+    if path.suffix == ".json" and path.name != "policy.json" and not path.is_dir():
+        opening(path.parent, is_collection=True)
+        play_replay(path, options.video)
+    else:
+        play(launch.world, _located(options)[0], Namespace(**vars(options), suite=None))
+
+
+def run_models(launch: Launch, options: Namespace) -> None:
+    from oarlock.stores.catalog import Record
+    from oarlock.stores.models import read_card
+
+    options.pick = options.pick or (None if options.top else "all")
+    rows = []
+    for name, folder in _located(options):
+        card = read_card(folder)
+        facts = card["agent"], card["env"]["id"], card["seed"], card["timesteps"]
+        rows.append([name, *facts, Record(folder, card).value(options.metric), card["generation"], card["parent"]])
+    _put_table(["model", "agent", "env", "seed", "step", options.metric, "generation", "parent"], rows, options)
+
+
+def run_plot(launch: Launch, options: Namespace) -> None:
+    from oarlock.analysis.curves import plot
+    from oarlock.analysis.runs import find_runs
+
+    plot(find_runs(options.runs), options.output, options.metric, options.x, options.points)
+    log.info(f"The plot is {options.output}")
+
+
+def run_compare(launch: Launch, options: Namespace) -> None:
+    from oarlock.analysis.comparison import HEADER, compare
+    from oarlock.analysis.runs import find_runs
+
+    for env, ends in (options.normalize or {}).items():
+        numbers = isinstance(ends, list) and all(isinstance(end, int | float) and math.isfinite(end) for end in ends)
+        if not numbers or len(ends) != 2 or ends[0] == ends[1]:
+            raise OarlockError(f"--normalize gives {env} {ends}, where it needs two different numbers: [zero, one].")
+    _put_table(HEADER, compare(find_runs(options.runs), options.metric, options.normalize), options)
+
+
+def run_export(launch: Launch, options: Namespace) -> None:
+    (located,) = _located(options)
+    from oarlock.policies.saved import SavedModel
+
+    model = SavedModel(located.folder)
+    from oarlock.policies.onnx import export
+
+    if model.lacks_its_normalizer:
+        log.warning("The graph takes observations as NormalizeObservation gives them: see policy.restore_wrappers.")
+    with writing(options.onnx) as scratch:
+        scratch.write_bytes(export(model))
+    log.info(f"{located.name} is exported to {options.onnx}")
+
+
+def run_dataset(launch: Launch, options: Namespace) -> None:
+    from oarlock.entry.commands.dataset_export import save_dataset
+
+    save_dataset(options.run, options.output)
+
+
+def run_doctor(launch: Launch, options: Namespace) -> None:
+    from oarlock.entry.commands.doctor import examine
+
+    examine(launch.world)
+
+
+COMMANDS = {
+    "eval": run_eval,
+    "play": run_play,
+    "models": run_models,
+    "plot": run_plot,
+    "compare": run_compare,
+    "export": run_export,
+    "dataset": run_dataset,
+    "doctor": run_doctor,
+}
+
+
+def _located(options: Namespace) -> list[Located]:
+    top = options.top if "top" in options else None
+    names = options.models if "models" in options else [options.model]
+    return locate_models(names, options.pick or ("best" if top else None), options.metric, top or 1)
+
+
+def _put_table(header: Any, rows: Any, options: Namespace) -> None:
+    from oarlock.analysis.tables import render
+
+    ending = options.output.suffix.lower() if options.output else ""
+    text = render(header, rows, options.format or {".csv": "csv", ".md": "markdown"}.get(ending, "table"))
+    if not options.output:
+        print(text, end="")
+        return
+    with writing(options.output) as scratch:
+        scratch.write_text(text, "utf-8")

@@ -1,0 +1,136 @@
+"""From the command line's KEY=VALUE overrides to plain config values."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra.core.override_parser.types import Override
+from omegaconf import OmegaConf
+from pydantic import TypeAdapter, ValidationError
+
+from oarlock.compat import defaults_of_older_runs
+from oarlock.core.errors import OarlockError
+from oarlock.core.settings import TARGET
+from oarlock.core.trust import distrusting, opening
+from oarlock.entry.config.composing import GROUPS, Composer, as_text, config_folders, parse
+from oarlock.entry.config.tuning import LIKE, with_tuned_file
+from oarlock.learners import keys as agent_keys
+from oarlock.stores.files import DamagedError
+from oarlock.stores.run_folder import CONFIG, holds_run
+
+_PER_RANK = ("env.count", *agent_keys.PER_RANK)
+
+
+def typed_values(overrides: Sequence[str]) -> dict[str, Any]:
+    """The settings that the overrides themselves give, by key."""
+    return {override.key_or_group: override.value() for override in map(parse, overrides)}
+
+
+def distrusting_unless_typed(overrides: Sequence[str]) -> AbstractContextManager:
+    """Only the user's own command can give trust, since any file may have come with the stranger's code."""
+    return distrusting(is_true(typed_values(overrides).get("trust")), "add trust=true")
+
+
+def load_config(overrides: Sequence[str], ranks: int) -> dict[str, Any]:
+    """The resolved config, with global sizes. For a resumed run, it is the saved one with the typed changes."""
+    config = _load(overrides, ranks)
+    config["agent"].pop(LIKE, None)
+    # So that the run resumes from any directory.
+    config["env"]["dataset"] = _absolute(config["env"].get("dataset"))
+    config["agent"] = agent_keys.with_paths_changed(config["agent"], _absolute)
+    return config
+
+
+def _absolute(name: Any) -> Any:
+    return str(path.resolve()) if name and (path := Path(str(name)).expanduser()).is_dir() else name
+
+
+def _load(overrides: Sequence[str], ranks: int) -> dict[str, Any]:
+    parsed = [parse(word) for word in overrides]
+    for several in filter(Override.is_sweep_override, parsed):
+        raise OarlockError(
+            f"{several.input_line} has several values. Type a list as [a,b] and a number as 1000000 or 1e6, "
+            "or add -m for a sweep."
+        )
+    typed: dict[str, Any] = {override.key_or_group: override.value() for override in parsed}
+    config_dir = str(config_folders(str(typed["config_dir"]))[0]) if typed.get("config_dir") else None
+    compose = Composer(config_dir)
+    if is_true(typed.get("resume")) and (run_dir := typed.get("run_dir")):
+        run_dir = Path(str(compose(parsed)["run_dir"] if "${" in str(run_dir) else run_dir)).expanduser()
+        if saved := saved_config(run_dir):
+            opening(run_dir)
+            config_dir = config_dir if "config_dir" in typed else saved.get("config_dir")
+            still_there = config_dir if config_dir and Path(config_dir).is_dir() else None
+            return _on_top_of(saved, parsed, Composer(still_there), ranks) | {"config_dir": config_dir}
+    config = compose(parsed)
+    if "tuned" not in typed:
+        config = with_tuned_file(compose, parsed, config)
+    if is_true(config["scale_with_ranks"]):
+        _scale(config, _PER_RANK, ranks)
+    return config | {"config_dir": config_dir}
+
+
+def is_true(value: Any) -> bool:
+    """As the settings will read it. They also refuse what is neither true nor false."""
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        return False
+
+
+def saved_config(run_dir: Path) -> dict[str, Any] | None:
+    if not (holds_run(run_dir) and (run_dir / CONFIG).exists()):
+        return None
+    try:
+        config: Any = OmegaConf.to_container(OmegaConf.load(run_dir / CONFIG))
+        return dict(config) if config["agent"]["name"] and config["env"]["id"] and config["tuned"] else None
+    except (OSError, ValueError, LookupError, TypeError, yaml.YAMLError) as error:
+        raise DamagedError(run_dir / CONFIG, repr(error)) from error
+
+
+def _on_top_of(saved: dict[str, Any], parsed: Sequence[Override], compose: Composer, ranks: int) -> dict[str, Any]:
+    choices = {"agent": saved["agent"]["name"], "env": saved["env"]["id"], "tuned": saved["tuned"]}
+    for override in parsed:
+        group, choice = override.key_or_group, str(override.value())
+        if group in choices and choice != choices[group]:
+            raise OarlockError(f"A resumed run cannot change {group} from {choices[group]} to {choice}.")
+    # What a file of the user's own groups gave, as with +experiment=NAME, is in the saved config already.
+    values = [o for o in parsed if o.key_or_group not in GROUPS and not compose.has(f"{o.key_or_group}/{o.value()}")]
+    # Today's files supply the keys that did not exist when the run was saved.
+    known = ("agent", "env") if compose.has(f"agent/{choices['agent']}") else ("env",)
+    groups = [parse(as_text(group, choices[group])) for group in known]
+    defaults = defaults_of_older_runs(compose([*groups, parse("tuned=none")]), saved)
+    config = _merged(defaults, saved) | {"trust": False}
+    for override in values:
+        path, change = override.key_or_group.split("."), override.value()
+        if "${" in str(change):  # it means what it meant at the first launch of the same command
+            change = functools.reduce(operator.getitem, path, compose([*groups, *values]))
+        for name in reversed(path):
+            change = {name: change}
+        config = _merged(config, change)
+    keys = {override.key_or_group for override in values}
+    if is_true((config if "scale_with_ranks" in keys else defaults)["scale_with_ranks"]):
+        _scale(config, [key for key in _PER_RANK if key in keys], ranks)  # the saved sizes are global already
+    return dict(config)
+
+
+def _merged(base: Any, changes: Any) -> Any:
+    if (
+        isinstance(base, dict)
+        and isinstance(changes, dict)
+        and changes.get(TARGET, base.get(TARGET)) == base.get(TARGET)
+    ):
+        return base | {name: _merged(base.get(name), value) for name, value in changes.items()}
+    return changes
+
+
+def _scale(config: dict[str, Any], keys: Sequence[str], ranks: int) -> None:
+    for key in keys:
+        section, name = key.split(".")
+        if isinstance(config[section].get(name), int | float):
+            config[section][name] *= ranks
+    config["scale_with_ranks"] = False

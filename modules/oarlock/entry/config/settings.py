@@ -1,0 +1,74 @@
+"""What conf/config.yaml may hold."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from oarlock.core.settings import Count, NonNegative, Positive, Whole
+from oarlock.envs.curriculum import CurriculumSettings
+from oarlock.envs.settings import EnvSettings
+from oarlock.ranks.devices import Device
+
+
+@dataclass(frozen=True)
+class LogSettings:
+    every: Whole
+    formats: tuple[Literal["stdout", "csv", "tensorboard", "json", "wandb"], ...]
+    wandb_finish_seconds: Annotated[Positive, Field(le=500)]
+    sinks: tuple[dict[str, Any], ...]
+
+
+@dataclass(frozen=True)
+class EvalSettings:
+    every: Whole
+    episodes: Annotated[Whole, Field(le=1_000_000)]
+    max_steps: Count
+    sample: bool
+    search: Annotated[Whole, Field(le=10_000)]
+    suite: str | None
+
+
+@dataclass(frozen=True)
+class VideoSettings:
+    enabled: bool
+    every: Whole
+    episodes: Count
+
+
+@dataclass(frozen=True)
+class CheckpointSettings:
+    every: Whole
+    keep: Count
+    replay: bool
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: Whole
+    total_steps: Count
+    schedule_steps: Count | None
+    scale_with_ranks: bool
+    run_dir: Annotated[str, Field(min_length=1)] | None
+    resume: bool
+    trust: bool
+    init_from: str | None
+    init_parts: tuple[str, ...] | None
+    max_minutes: NonNegative | None
+    hang_timeout: NonNegative
+    device: Device
+    threads: Annotated[Count, Field(le=1024)] | None
+    checksum_every: Whole
+    profile: bool
+    config_dir: str | None
+    ranks_per_job: Count | None
+    hooks: tuple[dict[str, Any], ...]
+    tuned: str
+    agent: dict[str, Any]  # checked by the dataclass that it names, once JAX may be imported
+    env: EnvSettings
+    curriculum: CurriculumSettings
+    log: LogSettings
+    eval: EvalSettings
+    video: VideoSettings
+    checkpoint: CheckpointSettings
+    wandb: dict[str, Any]

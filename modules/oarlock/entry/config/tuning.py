@@ -1,0 +1,65 @@
+"""Which tuned file a run uses, and how an agent inherits that of the agent that it builds on."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from hydra.core.override_parser.types import Override
+
+from oarlock.core.errors import OarlockError
+from oarlock.entry.config.composing import Composer, as_text, parse
+
+LIKE = "tuned_like"  # the key of an agent's file that names the agent whose tuned files it inherits
+
+
+def with_tuned_file(compose: Composer, overrides: Sequence[Override], config: dict[str, Any]) -> dict[str, Any]:
+    """The config with the tuned file that suits it. `config` is what the overrides alone give."""
+    agent, parent = config["agent"]["name"], config["agent"].get(LIKE)
+    own = _tuned_file(compose, agent, config["env"])
+    if own or parent is None:
+        return _composed(compose, overrides, own) if own not in (None, config["tuned"]) else config
+    if parent not in (ancestors := _ancestors(compose, agent)):
+        choices = f"It builds on {', '.join(ancestors)}." if ancestors else "Its file has no defaults that name one."
+        raise OarlockError(f"agent.{LIKE}={parent} must name an agent that {agent} builds on. {choices}")
+    if not (inherited := _tuned_file(compose, parent, config["env"])):
+        return config
+    tuned, of_parent = _composed(compose, overrides, inherited), compose.agent_files(parent)
+    for path, section in compose.agent_files(agent).items():
+        for key in () if path in of_parent else compose.keys_in(path, section):
+            _copy(key, config, tuned)
+    return tuned
+
+
+def unused_tuned_file(config_dir: str | None, agent: str, env: dict[str, Any]) -> str | None:
+    """The tuned file for this environment of the nearest agent that `agent` builds on, if any has one."""
+    compose = Composer(config_dir)
+    files = (_tuned_file(compose, parent, env) for parent in _ancestors(compose, agent))
+    return next(filter(None, files), None)
+
+
+def _tuned_file(compose: Composer, agent: str, env: dict[str, Any]) -> str | None:
+    """A tuned file can serve one back end, as ppo/CartPole-v1.jax does, or a whole namespace, as ppo/ALE does."""
+    names = f"{env['id']}.{env['backend']}", env["id"], str(env["id"]).rpartition(":")[2].partition("/")[0]
+    return next((f"{agent}/{name}" for name in names if compose.has(f"tuned/{agent}/{name}")), None)
+
+
+def _ancestors(compose: Composer, agent: str) -> list[str]:
+    """The agents in the defaults of an agent's file, and in theirs, from the nearest."""
+    names = [path.removeprefix("agent/") for path in compose.agent_files(agent)]
+    return [name for name in reversed(names) if name != agent and not name.startswith("_")]
+
+
+def _composed(compose: Composer, overrides: Sequence[Override], tuned: str | None) -> dict[str, Any]:
+    return compose([*overrides, parse(as_text("tuned", tuned))])
+
+
+def _copy(key: str, source: dict[str, Any], target: dict[str, Any]) -> None:
+    """Copy one value, unless the command line has removed it or its section."""
+    *sections, name = key.split(".")
+    try:
+        functools.reduce(operator.getitem, sections, target)[name] = functools.reduce(
+            operator.getitem, [*sections, name], source
+        )
+    except (KeyError, TypeError):
+        return

@@ -1,0 +1,1 @@
+"""Building one training run from its settings."""

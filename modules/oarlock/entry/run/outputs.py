@@ -1,0 +1,124 @@
+"""Rank 0's side of a run: the folder, the banner and the log sinks."""
+
+import logging
+import os
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jax
+import yaml
+
+from oarlock.core.protocols import Agent, Sink
+from oarlock.entry.config.loading import typed_values
+from oarlock.entry.config.settings import Settings
+from oarlock.entry.config.tuning import LIKE, unused_tuned_file
+from oarlock.entry.run.provenance import git, provenance
+from oarlock.entry.run.restarts import Change
+from oarlock.logs import console, tables
+from oarlock.logs.messages import Messages
+from oarlock.logs.video import videos_in
+from oarlock.logs.wandb import WandB
+from oarlock.ranks.launch import World
+from oarlock.ranks.placement import Placement
+from oarlock.ranks.watchdog import Watchdog
+from oarlock.stores import results, run_folder
+from oarlock.stores.files import replacing
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    """How this process was started, and where it runs."""
+
+    world: World
+    placement: Placement
+    device: str
+    watchdog: Watchdog
+    messages: Messages
+    program: list[str]
+    overrides: list[str]
+
+
+def begin_folder(
+    folder: run_folder.RunFolder, job: Job, config: dict[str, Any], facts: dict[str, Any], timesteps: int
+) -> None:
+    """Record this launch with its `facts`, and drop the videos and results from after `timesteps`. Models stay."""
+    command = shlex.join([*job.program, *job.overrides])
+    facts = provenance(command, job.placement.hosts, job.world.library) | {"device": job.device} | facts
+    earlier = folder.record()
+    job.watchdog.own_folder(folder.path)
+    launches = [*earlier.get("earlier_launches", []), {key: earlier.get(key) for key in facts}] if earlier else []
+    folder.report("running", **facts, earlier_launches=launches)
+    job.world.on_abort = lambda: folder.report("failed")
+    with replacing(folder.path / run_folder.CONFIG) as scratch:
+        scratch.write_text(yaml.safe_dump(config, sort_keys=False))
+    if diff := git("diff", "HEAD", "--no-color", "--no-ext-diff"):
+        (folder.path / (f"uncommitted.{len(launches)}.diff" if launches else "uncommitted.diff")).write_bytes(diff)
+    job.messages.write_to(folder.path / run_folder.LOG)
+
+    # What a killed job made after its last checkpoint will be made again.
+    for videos in folder.path.glob("videos/**/"):
+        later = [path for step, path in videos_in(videos).items() if step > timesteps]
+        for video in (*later, *videos.glob(".partial*")):
+            video.unlink()
+    if (folder.path / results.NAME).exists():
+        results.Results(folder.path / results.NAME).forget_training_after(timesteps)
+
+
+def banner(
+    settings: Settings, job: Job, agent: Agent, agents_per_env: int, is_new: bool, differences: list[Change] | None
+) -> Iterator[str]:
+    """`differences` are from the settings of the model that the run starts from, if any."""
+    iteration = agent.steps_per_turn * settings.env.count * agents_per_env
+    hosts = ", ".join(f"{n} on {host}" for host, n in Counter(job.placement.hosts).items())
+    sizes = {name: sum(x.size for x in jax.tree.leaves(part)) for name, part in agent.weights().items()}
+    yield f"Oarlock: {settings.agent['name']} on {settings.env.id}, seed {settings.seed}"
+    yield f"  ranks    {hosts}; device {job.device}; threads per rank {os.environ['PJRT_NPROC']}"
+    sources = f"{settings.env.count} environments{f' of up to {agents_per_env} agents' * (agents_per_env > 1)}"
+    yield f"  steps    {settings.total_steps:,}, in iterations of {iteration:,} from {sources}"
+    yield f"  weights  {', '.join(f'{name} {size:,}' for name, size in sizes.items() if size)}"
+    yield f"  tuned    {_tuned(settings, job, is_new)}"
+    if differences is not None:
+        changed = f"changing {', '.join(map(str, differences))}" if differences else "with the same settings"
+        yield f"  parent   {settings.init_from}, {changed}"
+    yield f"  folder   {run_folder.short(Path(str(settings.run_dir)))}"
+    if agents_per_env == 1 and (spare := -settings.total_steps % iteration):
+        yield f"total_steps is rounded up to {settings.total_steps + spare:,}, a whole number of iterations."
+
+
+def _tuned(settings: Settings, job: Job, is_new: bool) -> str:
+    if settings.tuned != "none":
+        return f"conf/tuned/{settings.tuned}.yaml"
+    if "tuned" in typed_values(job.overrides) or not is_new:  # a resumed run's config files may be gone
+        return "none"
+    if unused := unused_tuned_file(settings.config_dir, settings.agent["name"], vars(settings.env)):
+        line = f"{LIKE}: {unused.partition('/')[0]}"
+        return f"none; conf/tuned/{unused}.yaml is not in use. The line '{line}' in the agent's file inherits it"
+    return "none"
+
+
+def local_sinks(run_dir: Path, settings: Settings, timesteps: int) -> Iterator[Sink]:
+    formats = settings.log.formats
+    yield console.Lines(settings.total_steps, "stdout" in formats)
+    if "csv" in formats or "wandb" in formats:  # what W&B misses is sent again from this file
+        yield tables.CsvTable(run_dir / "progress.csv", timesteps)
+    if "json" in formats:
+        yield tables.JsonLines(run_dir / "progress.jsonl", timesteps)
+    if "tensorboard" in formats:
+        from oarlock.logs.tensorboard import TensorBoard
+
+        yield TensorBoard(run_dir / "tensorboard", timesteps)
+
+
+def open_wandb(run_dir: Path, settings: Settings, config: dict[str, Any], timesteps: int, stack: ExitStack) -> WandB:
+    wandb = stack.enter_context(closing(WandB(run_dir, settings.wandb, config, settings.log.wandb_finish_seconds)))
+    for row in tables.read_rows(run_dir / "progress.csv"):
+        if row["timesteps"] <= timesteps:
+            wandb.write(row)
+    return wandb

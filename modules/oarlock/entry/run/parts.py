@@ -1,0 +1,160 @@
+"""The objects that train a run, and those that report on it. Making them checks much, and writes nothing."""
+
+import dataclasses
+import logging
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from oarlock.compat import with_defaults
+from oarlock.core.errors import OarlockError
+from oarlock.core.protocols import Agent, AgentDefaults
+from oarlock.core.slots import Slots
+from oarlock.core.stopwatch import Stopwatch
+from oarlock.entry.run import restarts
+from oarlock.entry.run.setup import Setup
+from oarlock.envs.curriculum import open_curriculum
+from oarlock.envs.episodes import Plan
+from oarlock.envs.space_checks import require_own_dataset
+from oarlock.envs.spaces.observations import IMAGE_RULE
+from oarlock.envs.task import Task
+from oarlock.envs.vector.backends import instance_bytes
+from oarlock.evaluation.evaluator import EvalOptions, Evaluator
+from oarlock.evaluation.findings import Findings
+from oarlock.evaluation.scoreboard import Scoreboard
+from oarlock.evaluation.suites import SuiteEvaluator
+from oarlock.learners.context import Context
+from oarlock.policies.locating import folder_of
+from oarlock.policies.saved import model_card
+from oarlock.ranks.placement import free_memory
+from oarlock.rollout.backends import open_collector
+from oarlock.rollout.collector import Collector
+from oarlock.stores.checkpoints import saved_in
+from oarlock.training.curriculum import Curriculum
+from oarlock.training.hooks.models import Models
+from oarlock.training.metrics import MetricsLogger
+from oarlock.training.monitor import Monitor
+from oarlock.training.sharing import Sharing
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainingParts:
+    """What collects and learns."""
+
+    plan: Plan
+    context: Context
+    agent: Agent
+    own_agent: Agent  # the object that a user's class has made, which may lack the optional members
+    parent: restarts.Parent | None  # the model of init_from
+    card: dict[str, Any]  # what all the run's models say of themselves
+    collector: Collector
+    curriculum: Curriculum | None
+    stopwatch: Stopwatch
+
+
+@dataclass(frozen=True)
+class ReportingParts:
+    """What evaluates, logs and saves models."""
+
+    evaluator: Evaluator
+    filmed: Evaluator  # the same, but never with a tree search
+    suite: SuiteEvaluator | None
+    scoreboard: Scoreboard
+    sharing: Sharing
+    monitor: Monitor
+    logger: MetricsLogger
+    models: Models
+
+
+def open_training(setup: Setup, stack: ExitStack) -> TrainingParts:
+    """Make this rank's agent and environments. What must be closed goes on the `stack`."""
+    settings, world, stopwatch = setup.settings, setup.job.world, Stopwatch()
+    task = _open_task(setup)
+    plan = Plan(task, settings.seed, open_curriculum(settings.curriculum, task, world.heartbeat))
+    slots = Slots(settings.env.count, world.rank, world.size, task.agents_per_env)
+    context = _context(setup, task, slots)
+    context.require_memory(instance_bytes(task, slots, world.heartbeat), "The environments", "env.count")
+    own_agent = setup.algorithm.learner(context)
+    agent = with_defaults(own_agent, AgentDefaults)
+
+    parent = None
+    lineage = restarts.lineage(saved_in(setup.dir / "checkpoints") if setup.has_checkpoint else [], task.observations)
+    if settings.init_from and not setup.has_checkpoint:
+        parent = restarts.start_from(agent, setup.config, task.observations)
+        lineage = parent.lineage
+    card = {
+        "agent": settings.agent["name"],
+        "seed": settings.seed,
+        "max_steps": settings.eval.max_steps,
+        "gamma": setup.algorithm.gamma,
+        **lineage,
+        **model_card(agent.policy, task),
+        "agent_settings": setup.config["agent"],
+    }
+
+    plan = dataclasses.replace(plan, lenient_info=agent.tolerates_odd_info)
+    cores = setup.job.placement.cores
+    collector = open_collector(plan, slots, agent.policy, agent.info_fields, stopwatch, cores, world.heartbeat)
+    stack.callback(collector.envs.close)
+    if parent and parent.normalizers and collector.stepped:
+        collector.stepped.start_normalizers_from(parent.normalizers, slots.count)
+    curriculum = Curriculum(plan, collector.stepped, world) if plan.curriculum and collector.stepped else None
+    return TrainingParts(plan, context, agent, own_agent, parent, card, collector, curriculum, stopwatch)
+
+
+def open_reporting(setup: Setup, training: TrainingParts, stack: ExitStack) -> ReportingParts:
+    """Make the evaluators, the metrics logger and the saver of models. What must be closed goes on the `stack`."""
+    settings, job, world = setup.settings, setup.job, setup.job.world
+    agent, task, findings, scoreboard = training.agent, training.plan.task, Findings(), Scoreboard()
+    sharing = Sharing(task, training.collector.stepped, training.context.slots, findings, world)
+
+    options = EvalOptions(not settings.eval.sample, settings.eval.search, setup.algorithm.gamma)
+    limits = settings.seed, settings.eval.max_steps
+    evaluator = filmed = Evaluator(task, agent.policy, world, *limits, eval_options=options, findings=findings)
+    stack.callback(evaluator.close)
+    if options.simulations:
+        plain = EvalOptions(options.greedy)
+        filmed = Evaluator(task, agent.policy, world, *limits, eval_options=plain, findings=findings)
+    if task.is_playable and task.settings.steps_in_python and not task.settings.exclusive:
+        evaluator.open(int(settings.eval.episodes > world.rank))  # a simulator that exists once refuses now
+    suite = None
+    if setup.suite:
+        with sharing.for_playing():  # each of its tasks is made once, as a check
+            suite = SuiteEvaluator(setup.suite, agent.policy, task, world, *limits, options, findings, "suite")
+
+    monitor = Monitor(agent, world, job.placement.hosts, on_gpu=job.device != "cpu")
+    gauges = [monitor.read, training.curriculum.columns] if training.curriculum else [monitor.read]
+    logger = MetricsLogger(
+        agent, world, training.stopwatch, settings.log.every, scoreboard, findings, gauges, training.plan.env_ids
+    )
+    models = Models(agent, scoreboard, findings, setup.dir / "models", training.card)
+    return ReportingParts(evaluator, filmed, suite, scoreboard, sharing, monitor, logger, models)
+
+
+def _open_task(setup: Setup) -> Task:
+    settings = setup.settings
+    if settings.env.dataset and not setup.algorithm.learns_from_datasets:
+        raise OarlockError(f"agent={settings.agent['name']} cannot learn from env.dataset. Use agent=diamond.")
+    task = Task(settings.env.seeded(settings.seed), setup.job.world.rank)
+    require_own_dataset(task)
+    for box in task.observations.flattened_pictures:
+        log.warning(f"The observation {box} has a picture's shape, but is flattened into numbers. {IMAGE_RULE}")
+    return task
+
+
+def _context(setup: Setup, task: Task, slots: Slots) -> Context:
+    settings, world, placement = setup.settings, setup.job.world, setup.job.placement
+    return Context(
+        comm=world,
+        slots=slots,
+        task=task,
+        seed=settings.seed,
+        node_slots=sum(len(Slots(slots.count, rank, world.size)) for rank in placement.neighbours),
+        node_memory=int(free_memory() * placement.node_share),
+        total_steps=settings.total_steps,
+        find_model=folder_of,
+        agent_name=settings.agent["name"],
+        node_ranks=len(placement.neighbours),
+    )

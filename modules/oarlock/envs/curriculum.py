@@ -1,0 +1,158 @@
+"""A curriculum's settings, and the variants of an environment that they describe."""
+
+import itertools
+import math
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import Field
+
+from oarlock.core import seeds
+from oarlock.core.errors import OarlockError
+from oarlock.core.protocols import Heartbeat
+from oarlock.core.settings import Count, NonNegative, Share, build
+from oarlock.envs.boundary import Checked, Place
+from oarlock.envs.space_checks import difference
+from oarlock.envs.task import Task
+
+MOST_TASKS = 1000
+
+
+@dataclass(frozen=True)
+class CurriculumSettings:
+    tasks: dict[str, Any]
+    buckets: dict[str, Any]
+    sampling: Literal["weighted", "progress"]
+    score_range: tuple[float, float] | None
+    uniform_share: Share
+    rate: Annotated[float, Field(gt=0, lt=1)]
+    smoothing: Annotated[float, Field(gt=0, le=0.5)]
+    window: Annotated[Count, Field(le=100_000)]
+    refresh: Count
+
+    def __post_init__(self) -> None:
+        if self.score_range and not -math.inf < self.score_range[0] < self.score_range[1] < math.inf:
+            raise OarlockError(f"curriculum.score_range={list(self.score_range)} must be [lowest,highest].")
+        if self.sampling == "progress" and not (self.tasks or self.buckets):
+            raise OarlockError("curriculum.sampling=progress needs curriculum.tasks or curriculum.buckets.")
+
+
+@dataclass(frozen=True)
+class _Typed:
+    env: str | None = None
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    weight: NonNegative = 1.0
+
+
+@dataclass(frozen=True)
+class _Range:
+    range: tuple[int | float, int | float]
+    bins: Annotated[Count, Field(le=MOST_TASKS)] = 1
+
+
+class Bin(NamedTuple):
+    """From `low` up to `high`, without it."""
+
+    low: float
+    high: float
+    whole: bool
+
+    def value(self, uniform: float) -> float:
+        value = self.low + uniform * (self.high - self.low)
+        return math.floor(value) if self.whole else value
+
+    def __str__(self) -> str:
+        return f"{self.low:g}..{self.high - self.whole:g}"
+
+
+class CurriculumTask(NamedTuple):
+    name: str
+    env: str | None
+    kwargs: dict[str, Any]  # a Bin stands for a value that each episode draws
+    weight: float
+
+
+def list_tasks(settings: CurriculumSettings) -> list[CurriculumTask]:
+    """Every combination of a task with one value or bin of each bucket."""
+    buckets = [[(key, value) for value in _values(key, typed)] for key, typed in settings.buckets.items()]
+    if (count := max(1, len(settings.tasks)) * math.prod(map(len, buckets))) > MOST_TASKS:
+        raise OarlockError(f"The curriculum has {count:,} tasks, and the limit is {MOST_TASKS:,}.")
+    tasks = []
+    for name, values in (settings.tasks or {"": {}}).items():
+        if not isinstance(values or {}, dict | str):
+            raise OarlockError(f"curriculum.tasks.{name} must be an id, or a mapping of env, kwargs and weight.")
+        typed = build({"env": values} if isinstance(values, str) else values or {}, f"curriculum.tasks.{name}", _Typed)
+        for choice in itertools.product(*buckets):
+            label = " ".join(" ".join([name, *(f"{key}={value}" for key, value in choice)]).split())
+            tasks.append(CurriculumTask(label, typed.env, typed.kwargs | dict(choice), typed.weight))
+    if len({task.name for task in tasks}) < len(tasks):
+        raise OarlockError("curriculum.buckets has a value twice. Give curriculum.tasks weights to prefer one.")
+    if not any(task.weight for task in tasks):
+        raise OarlockError("The weights of curriculum.tasks are all 0.")
+    return tasks
+
+
+def _values(key: str, typed: Any) -> list[Any]:
+    if isinstance(typed, list) and typed:
+        return typed
+    if not isinstance(typed, dict):
+        raise OarlockError(f"curriculum.buckets.{key} must be a list of values, or {{range: [low, high], bins: N}}.")
+    bucket = build(typed, f"curriculum.buckets.{key}", _Range)
+    (low, high), whole = bucket.range, all(isinstance(end, int) for end in bucket.range)
+    edges = [low + (high - low) * number / bucket.bins for number in range(bucket.bins + 1)]
+    if whole:
+        edges = [*map(math.ceil, edges[:-1]), high + 1]
+    if not all(-math.inf < a < b < math.inf for a, b in itertools.pairwise(edges)):
+        raise OarlockError(f"curriculum.buckets.{key} cannot cut [{low}, {high}] into {bucket.bins} bins with values.")
+    return [Bin(a, b, whole) for a, b in itertools.pairwise(edges)]
+
+
+class CurriculumTasks:
+    """The environments of a curriculum's tasks."""
+
+    def __init__(self, settings: CurriculumSettings, base: Task) -> None:
+        self.settings, self.all, self._base = settings, list_tasks(settings), base
+        self._tasks: dict[int, Task] = {}
+
+    def check(self, number: int) -> None:
+        """At both ends of its bins, a lesson must have the spaces of the run's own environment."""
+        task = self.all[number]
+        try:
+            for made in (self._task(number), *([self._made(task, 1 - 1e-9)] if self.drawn(number, 0) else [])):
+                if found := difference(self._base, made):
+                    raise OarlockError(
+                        f"its {found[0]} are {found[2]}, and those of env={self._base.settings.id} {found[1]}. "
+                        "All tasks need the same spaces."
+                    )
+                if (made.agents, made.mask_source) != (self._base.agents, self._base.mask_source):
+                    raise OarlockError(f"its agents or masks are not those of env={self._base.settings.id}.")
+        except OarlockError as error:
+            raise OarlockError(f"Curriculum task {task.name}: {error}") from error
+
+    def drawn(self, number: int, seed: int) -> dict[str, float]:
+        """An episode's values of the lesson's bins."""
+        bins = {key: value for key, value in self.all[number].kwargs.items() if isinstance(value, Bin)}
+        return {key: value.value(seeds.uniform(seed, f"bucket {key}", 0).item()) for key, value in bins.items()}
+
+    def make(self, number: int, drawn: dict[str, float], place: Place) -> Checked:
+        return self._task(number).make(place, **drawn)
+
+    def _task(self, number: int) -> Task:
+        if number not in self._tasks:
+            self._tasks[number] = self._made(self.all[number], 0.0)
+        return self._tasks[number]
+
+    def _made(self, task: CurriculumTask, uniform: float) -> Task:
+        kwargs = {key: x.value(uniform) if isinstance(x, Bin) else x for key, x in task.kwargs.items()}
+        return Task(self._base.settings.elsewhere(task.env, kwargs), self._base.home)
+
+
+def open_curriculum(settings: CurriculumSettings, base: Task, heartbeat: Heartbeat) -> CurriculumTasks | None:
+    """All checked, or None if there is no curriculum."""
+    if not (settings.tasks or settings.buckets):
+        return None
+    tasks = CurriculumTasks(settings, base)
+    for number in range(len(tasks.all)):
+        tasks.check(number)
+        heartbeat()
+    return tasks

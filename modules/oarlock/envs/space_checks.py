@@ -1,0 +1,67 @@
+"""Whether a policy can act in an environment other than its own."""
+
+import dataclasses
+from typing import Any, Protocol
+
+import numpy as np
+from gymnasium import spaces
+
+from oarlock.core.errors import OarlockError
+from oarlock.envs.settings import NO_ENVIRONMENT
+from oarlock.envs.spaces.actions import Actions
+from oarlock.envs.spaces.nested import space_to_json
+from oarlock.envs.spaces.observations import Observations
+from oarlock.envs.task import Task
+
+
+class Spaces(Protocol):
+    observations: Observations
+    actions: Actions
+
+
+def require_fit(policy: Spaces, task: Task) -> None:
+    if found := difference(policy, task):
+        kind, ours, theirs = found
+        raise OarlockError(
+            f"The policy does not fit {task.settings.id}: its {kind} are {ours}, and the environment's {theirs}."
+        )
+
+
+def difference(one: Spaces, other: Spaces) -> tuple[str, str, str] | None:
+    """The kind of space that differs, and the two spaces. Only the bounds of real-valued observations may."""
+    if _observed(one.observations) != _observed(other.observations):
+        return "observations", _on_one_line(one.observations.space), _on_one_line(other.observations.space)
+    if _driven(one.actions) != _driven(other.actions):
+        return "actions", _on_one_line(one.actions.space), _on_one_line(other.actions.space)
+    return None
+
+
+def _on_one_line(space: spaces.Space) -> str:
+    return " ".join(str(space).split())
+
+
+def _observed(observations: Any) -> list[Any]:
+    if len(observations.leaves) == 1 and observations.leaves[0].columns is None:  # an image, in any of its layouts
+        return [x.shape for x in observations.zeros().values()]
+    return [
+        (leaf.path, leaf.part, leaf.space.shape if isinstance(leaf.space, spaces.Box) else space_to_json(leaf.space))
+        for leaf in observations.leaves
+    ]
+
+
+def _driven(actions: Any) -> list[Any]:
+    def form(leaf: Any) -> Any:
+        return np.array([leaf.low, leaf.high], "f4").tolist() if isinstance(leaf, spaces.Box) else space_to_json(leaf)
+
+    return [(path, form(leaf)) for path, leaf in actions.leaves]
+
+
+def require_own_dataset(task: Task) -> None:
+    """A run that has both a dataset and an environment learns from the one and is evaluated in the other."""
+    if task.dataset and task.is_playable:
+        recorded = Task(dataclasses.replace(task.settings, id=NO_ENVIRONMENT))
+        if found := difference(recorded, task):
+            raise OarlockError(
+                f"The {found[0]} of {recorded.name} are {found[1]}, and those of env={task.name} {found[2]}. "
+                f"Name the environment that it came from, or env={NO_ENVIRONMENT}."
+            )

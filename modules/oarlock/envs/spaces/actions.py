@@ -1,0 +1,93 @@
+"""From a policy's actions to an environment's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from oarlock.core.types import ActionShape, Array
+from oarlock.envs.spaces.nested import leaf_at, leaf_spaces, map_leaves
+
+
+class Actions:
+    """Policies give one flat row: indices from 0, then numbers in which -1 and 1 stand for a dimension's bounds."""
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space: Any = space
+        self.leaves = list(leaf_spaces(space, "Actions"))
+        self._obs_pairs = [
+            _Numbers(leaf) if isinstance(leaf, spaces.Box) else _Choices(leaf) for _, leaf in self.leaves
+        ]
+        self._nested = isinstance(space, spaces.Dict | spaces.Tuple)
+        self.bounded = all(part.bounded for part in self._obs_pairs if isinstance(part, _Numbers))
+        size = 0
+        for part in sorted(self._obs_pairs, key=lambda part: isinstance(part, _Numbers)):
+            part.columns = slice(size, size := size + part.size)
+        self.shape = ActionShape(size, tuple(n for part in self._obs_pairs for n in part.choices))
+
+    def zeros(self, *batch: int) -> np.ndarray:
+        return np.zeros((*batch, self.shape.size), np.float32 if self.shape.numbers else np.int32)
+
+    def to_env(self, actions: Array, xp: Any = np) -> Any:
+        """From [n, size] to the space's own form, with n leading each array. `xp` is numpy or jax.numpy."""
+        if not self._nested:
+            return self._obs_pairs[0].to_env(actions, xp)
+        arrays = (part.to_env(actions[:, part.columns], xp) for part in self._obs_pairs)
+        return map_leaves(self.space, self.space, lambda *_: next(arrays))
+
+    def each(self, actions: np.ndarray) -> Sequence[Any]:
+        """From [n, size] to n actions for `env.step`."""
+        batch = self.to_env(actions)
+        if not self._nested:
+            return batch
+        return [map_leaves(self.space, batch, lambda _, x, row=row: x[row]) for row in range(len(actions))]
+
+    def indices(self, batch: Any) -> np.ndarray:
+        """The reverse of `to_env`, for actions that are all choices."""
+        parts = zip(self._obs_pairs, self.leaves, strict=True)
+        own = [np.reshape(leaf_at(batch, path), (-1, part.size)) - part.start for part, (path, _) in parts]
+        return np.concatenate(own, axis=1).astype(np.int32)
+
+
+class _Part:
+    columns: slice
+    start: np.ndarray  # of each choice
+    choices: tuple[int, ...] = ()
+
+    def __init__(self, space: Any) -> None:
+        self.size, self._shape = int(np.prod(space.shape)), space.shape
+        self._of_its_type = np.zeros(0, space.dtype)  # JAX narrows an array's 64-bit type without a warning
+
+    def _typed(self, values: Array, xp: Any) -> Array:
+        return values.astype(xp.result_type(self._of_its_type)).reshape(-1, *self._shape)
+
+
+class _Numbers(_Part):
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__(space)
+        self._low, self._high = space.low.astype(np.float64).ravel(), space.high.astype(np.float64).ravel()
+        # Gymnasium environments also spell "unbounded" as the largest float32.
+        has_low, has_high = (abs(bound) < np.finfo(np.float32).max for bound in (self._low, self._high))
+        low = np.where(has_low, self._low, np.where(has_high, self._high - 2, -1.0))
+        high = np.where(has_high, self._high, low + 2)
+        self._centre, self._radius = (high + low) / 2, (high - low) / 2
+        self._whole = not np.issubdtype(space.dtype, np.floating)
+        self.bounded = bool((has_low & has_high).all())
+
+    def to_env(self, actions: Array, xp: Any) -> Array:
+        values = xp.minimum(xp.maximum(self._centre + self._radius * actions, self._low), self._high)
+        return self._typed(values.round() if self._whole else values, xp)
+
+
+class _Choices(_Part):
+    def __init__(self, space: Any) -> None:
+        super().__init__(space)
+        if isinstance(space, spaces.MultiBinary):
+            counts, self.start = np.full(self.size, 2), np.array([0])
+        else:
+            counts, self.start = space.n if isinstance(space, spaces.Discrete) else space.nvec, np.ravel(space.start)
+        self.choices = tuple(np.ravel(counts).tolist())
+
+    def to_env(self, actions: Array, xp: Any) -> Array:
+        return self._typed(actions + self.start, xp)

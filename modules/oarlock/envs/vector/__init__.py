@@ -1,0 +1,1 @@
+"""The back ends that step many environments at once."""

@@ -1,0 +1,117 @@
+"""A rank's environments inside compiled code."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from oarlock.core import seeds
+from oarlock.core.columns import by_slot, from_slots
+from oarlock.core.types import MASK, SIMULATOR, Array, Episode, Observation, State, Step, Tree
+from oarlock.envs.boundary import require_batch, require_values, telltale
+from oarlock.envs.infos import numbers_in, success_of
+from oarlock.envs.spaces.masks import require_legal
+from oarlock.envs.spaces.nested import leaf_at
+from oarlock.envs.task import Task
+
+
+class Running(NamedTuple):
+    """Each column's episode. Arrays are [column, ...]."""
+
+    state: Tree
+    obs: Observation
+    reward: Array  # so far
+    length: Array
+
+
+class CompiledEnvironments:
+    """Their whole state is arrays, so a checkpoint holds it as it is."""
+
+    restarted = 0
+
+    def __init__(self, task: Task, slots: np.ndarray, seed: int, info_fields: Mapping[str, Sequence[int]]) -> None:
+        assert task.functional
+        self._task, self._env, self._slots, self._seed = task, task.functional, slots, seed
+        self._info_fields = info_fields
+        self._finished: list[Episode] = []
+        self.running, telltales = jax.jit(self._begin)(seeds.key_data(seed, "first episode", slots))
+        self._require_in_space(jax.tree.map(lambda x: np.asarray(x)[None], telltales))
+
+    def keys(self, steps: np.ndarray) -> np.ndarray:
+        """What `advance` needs at each of the slots' steps, [step, column, ...]."""
+        return seeds.key_data(self._seed, "environment", steps[:, None, None], self._slots[:, None], np.arange(2))
+
+    def advance(self, running: Running, action: Array, key_data: Array) -> tuple[Running, Step, Tree]:
+        """A pure step of all columns. `keep` takes the last result, stacked over time."""
+        outcome = jax.vmap(self._env.step)(
+            seeds.as_keys(key_data[:, 0]), running.state, self._task.actions.to_env(action, jnp)
+        )
+        next_obs, telltales = self._converted(outcome.observation)
+        ended = outcome.terminated | outcome.truncated
+        went_on = Running(outcome.state, next_obs, running.reward + outcome.reward, running.length + 1)
+
+        def choose(fresh: Array, old: Array) -> Array:
+            return jnp.where(ended.reshape(-1, *[1] * (old.ndim - 1)), fresh, old)
+
+        info = {
+            name: running.state if name == SIMULATOR else outcome.info.get(name, 0 * outcome.reward).astype(jnp.float32)
+            for name in self._info_fields
+        }
+        going_on = went_on, telltales
+        running, later_telltales = jax.lax.cond(
+            ended.any(), lambda: jax.tree.map(choose, self._begin(key_data[:, 1]), going_on), lambda: going_on
+        )
+        numbers = {
+            jax.tree_util.keystr(path, simple=True, separator="/"): x.ravel()
+            for path, x in jax.tree.leaves_with_path(outcome.info)
+            if x.size == len(ended)
+        }
+        numbers.pop("discount", None)  # gymnax's way to flag an ending
+        step = Step(next_obs, outcome.reward, outcome.terminated, outcome.truncated, info)
+        return running, step, (ended, went_on.reward, went_on.length, numbers, [telltales, later_telltales])
+
+    def keep(self, running: Running, endings: Tree, obs: Observation) -> None:
+        ended, *measures, numbers, telltales = jax.tree.map(np.asarray, endings)
+        for each in telltales:
+            self._require_in_space(each)
+        self.running = running
+        if MASK in obs:
+            require_legal(np.asarray(obs[MASK]), self._task.actions.shape.choices, self._task.settings.id)
+        for reward, length, *values in zip(*(x[ended].tolist() for x in (*measures, *numbers.values())), strict=True):
+            told = numbers_in(dict(zip(numbers, values, strict=True)))
+            self._finished.append(Episode(reward, length, success_of(told), told))
+
+    def finished_episodes(self) -> list[Episode]:
+        finished, self._finished = self._finished, []
+        return finished
+
+    def state(self) -> State:
+        return State({}, [{"arrays": arrays} for arrays in by_slot(self.running, len(self._slots))])
+
+    def restore(self, state: State) -> None:
+        self.running = jax.device_put(from_slots(self.running, [slot["arrays"] for slot in state.slots]))
+
+    def close(self) -> None:
+        pass
+
+    def _begin(self, key_data: Array) -> tuple[Running, list[Array]]:
+        observation, state = jax.vmap(self._env.reset)(seeds.as_keys(key_data))
+        (obs, telltales), zeros = self._converted(observation), jnp.zeros(len(key_data))
+        running = Running(state, obs, zeros, zeros.astype(jnp.int32))
+        # A weak type would compile everything twice.
+        return jax.tree.map(lambda x: jnp.asarray(x, x.dtype), running), telltales
+
+    def _converted(self, observation: Tree) -> tuple[Observation, list[Array]]:
+        """The observations' parts, and for each leaf of their space what is needed to check it after the rollout."""
+        observations = self._task.observations
+        require_batch(observations, observation, self._slots, self._task.name, values=False)
+        telltales = [telltale(leaf, leaf_at(observation, leaf.path), jnp) for leaf in observations.leaves]
+        return observations.convert(observation, jnp), telltales
+
+    def _require_in_space(self, telltales: list[np.ndarray | None]) -> None:
+        """Each is [time, slot, ...]."""
+        for leaf, x in zip(self._task.observations.leaves, telltales, strict=True):
+            if x is not None:
+                require_values(leaf, x.reshape(-1, *x.shape[2:]), np.tile(self._slots, len(x)), self._task.name)

@@ -1,0 +1,1 @@
+"""What every paper leaves out: buffers, minibatches, collectives, optimizers and checkpoints."""

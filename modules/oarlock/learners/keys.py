@@ -1,0 +1,24 @@
+"""The `agent.*` keys that matter while a config is composed, which is before JAX and the agent's class are imported.
+
+They mean the same in any agent that has them.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+PER_RANK = ("agent.minibatch_size", "agent.batch_size", "agent.buffer_size")  # with scale_with_ranks
+ALWAYS_FIXED = ("agent._target_", "agent.network")  # on resume
+# The sections in which users add keys of their own, and those in which a user's class brings keys.
+OPEN_SECTIONS = ("agent.critic.", "agent.optimizer_kwargs.")
+CLASS_SECTIONS = ("agent.network.", "agent.critic_network.", "agent.encoder.", "agent.method.")
+# The weights that come with any that init_parts names, since the networks read observations through them.
+SHARED_WEIGHTS = ("normalizer", "encoder", "memory")
+SHAPING_KEYS = "agent.network and agent.normalize_observations"  # which a message names when weights do not fit
+
+
+def with_paths_changed(agent: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:
+    """The `agent` section, with `change` applied to each value that may be a path."""
+    if not isinstance(teachers := agent.get("teachers"), list):
+        return agent
+    changed = [t | {"model": change(t.get("model"))} if isinstance(t, dict) else change(t) for t in teachers]
+    return agent | {"teachers": changed}

@@ -1,0 +1,107 @@
+"""What the on-policy and the off-policy learner have in common: a method, its weights and its state."""
+
+import copy
+from typing import Generic, TypeVar
+
+import jax
+import numpy as np
+
+from oarlock.core.errors import OarlockError
+from oarlock.core.progress import Progress
+from oarlock.core.protocols import Agent
+from oarlock.core.types import Params, Rollout, State
+from oarlock.learners import objectives
+from oarlock.learners.context import Context
+from oarlock.learners.method import Method
+from oarlock.learners.settings import LearnerSettings
+from oarlock.maths import normalizers
+from oarlock.networks.encoders import make_encoder
+from oarlock.networks.preprocessing import CriticOnly, PreprocessedPolicy, Preprocessor
+
+MethodT = TypeVar("MethodT", bound=Method)
+
+_RESERVED_NAMES = ("normalizer", "reward_scale")
+
+
+def chosen_method(choice: MethodT, kind: type, settings: LearnerSettings) -> MethodT:
+    """A copy of the method that `agent.method` gives, which must be of this `kind` and fit the `settings`."""
+    method = copy.copy(choice)
+    name = type(method).__name__
+    if kind not in type(method).__mro__:
+        raise OarlockError(f"For this agent, agent.method must be a subclass of {kind.__name__}, and {name} is not.")
+    if not isinstance(settings, method.settings_type):
+        needed, given = method.settings_type.__name__, type(settings).__name__
+        raise OarlockError(f"agent.method={name} needs the settings of {needed}, and this agent has those of {given}.")
+    return method
+
+
+class MethodLearner(Agent, Generic[MethodT]):
+    """Sets a method up, and holds its weights and the observations' statistics."""
+
+    def __init__(
+        self, settings: LearnerSettings, context: Context, method: MethodT, normalize: bool, raw_clip: float | None
+    ) -> None:
+        self.context, self.method, self._reward_clip = context, method, settings.reward_clip
+        self.steps_per_turn, self.grad_steps, self.info_fields = settings.rollout_steps, 0, {}
+
+        example = context.task.observations.zeros(1)
+        hidden = CriticOnly.locate(settings.critic_only, context.task.observations) if settings.critic_only else None
+        encoder = make_encoder(settings.encoder, example)
+        method.settings, method.context = settings, context
+        method.preprocessor = Preprocessor(settings.observation_clip, raw_clip, encoder, hidden)
+        method.setup()
+        for name in sorted({"policy", "acting_weights"} - set(dir(method))):
+            raise OarlockError(f"{type(method).__name__}.setup must set self.{name}.")
+
+        self._params: Params = context.fresh_weights(lambda key: method.init(key, example))
+        for name in self._params.keys() & _RESERVED_NAMES:
+            raise OarlockError(f"The method's weights cannot be named {name}, since the learner's are.")
+        if encoder and "encoder" not in self._params:
+            raise OarlockError(f"{type(method).__name__}.init must include the weights of super().init(key, obs).")
+        self._normalizer = normalizers.observation_moments(example) if normalize else {}
+        self._objectives = objectives.checked(method.objectives(), self._params)
+        self._trained = [name for name in self._params if any(name in each.trains for each in self._objectives)]
+        self._acting = objectives.existing_weights(method.acting_weights, self._params, "acting_weights")
+        self.policy = policy = PreprocessedPolicy(method.preprocessor, method.policy)
+        if hidden:
+            policy.require_blind_actor(self._params | self._constants(Progress(1, 1)), example)
+
+    def policy_params(self, progress: Progress) -> Params:
+        acting = {name: weights for name, weights in self._params.items() if name in (*self._acting, "encoder")}
+        return acting | self._constants(progress)
+
+    def weights(self) -> Params:
+        return self._params | {"normalizer": self._normalizer}
+
+    def load_weights(self, weights: Params) -> None:
+        weights = self.weights() | weights
+        self._params = jax.device_put({name: weights[name] for name in self._params})
+        self._normalizer = weights["normalizer"]
+
+    def _constants(self, progress: Progress) -> Params:
+        """What the policy and the losses find in `params`, besides the networks' weights."""
+        scheduled = {name: np.float32(value) for name, value in self.method.scheduled_values(progress).items()}
+        return scheduled | {"normalizer": self._normalizer}
+
+    def _with_rewards_to_learn_from(self, rollout: Rollout, progress: Progress) -> Rollout:
+        reward = np.asarray(self.method.rewards(self.weights(), rollout, progress), np.float32)
+        if reward.shape != rollout.reward.shape:
+            raise OarlockError(f"The method's rewards have the shape {reward.shape}, not {rollout.reward.shape}.")
+        limit = self._reward_clip
+        return rollout._replace(reward=reward.clip(-limit, limit) if limit else reward)
+
+
+def with_part(whole: State, name: str, part: State) -> State:
+    """A learner's state, with the state of a method or a teacher added under `name`."""
+    if not isinstance(part, State) or len(part.slots) not in (0, len(whole.slots)):
+        raise OarlockError(
+            f"The {name}'s state() must return an oarlock.extend.State, whose slots are an empty list or have an "
+            "entry for each of this rank's environments."
+        )
+    slots = [slot | {name: own} for slot, own in zip(whole.slots, part.slots, strict=False)]
+    return State(whole.shared | {name: part.shared}, slots or whole.slots)
+
+
+def part_of(whole: State, name: str) -> State:
+    """The state that `with_part` has added under `name`."""
+    return State(whole.shared[name], [slot[name] for slot in whole.slots if name in slot])

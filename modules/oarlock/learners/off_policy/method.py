@@ -1,0 +1,62 @@
+"""The off-policy seam: what a method gives to the learner, and what its losses are given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from oarlock.core.types import Array, Observation
+from oarlock.learners.method import Method
+from oarlock.learners.off_policy.settings import OffPolicySettings
+from oarlock.networks.critics import Critics
+
+
+class OffPolicyBatch(NamedTuple):
+    """This rank's rows of one minibatch from the replay buffer. Every array is [batch, ...].
+
+    With `agent.n_step`, a row spans up to that many steps. Its target is still reward + discount * V(next_obs).
+    """
+
+    obs: Observation  # normalized, but not encoded
+    action: Array  # [batch, size]: integers if discrete, and otherwise within [-1, 1]
+    reward: Array
+    discount: Array  # gamma to the power of the row's steps, or 0 after a termination
+    next_obs: Observation  # normalized, but not encoded
+    keys: dict[str, Array]  # for each of the method's `key_streams`, a random key per row
+
+
+@dataclass(eq=False)
+class OffPolicyMethod(Method):
+    """A method that learns from a replay buffer. It needs no actor, and may have any number of losses.
+
+    Each loss is called as `loss(params, targets, batch)`. `targets` has a slowly following copy of each of the
+    `target_weights`, and of the encoder. While the run is within `agent.warmup_steps`, `params["warming_up"]` is true
+    for the policy, which should then act at random.
+    """
+
+    settings_type: ClassVar[type] = OffPolicySettings
+
+    if TYPE_CHECKING:  # to the dataclass, these would be config keys
+        settings: OffPolicySettings = field(init=False)
+        target_weights: tuple[str, ...] = field(init=False)
+    else:
+        target_weights = ()
+
+    def optimizer_changes(self, weights: str) -> Mapping[str, Any]:
+        """As for any method. The weights named `actor` get `agent.actor_learning_rate` and `actor_weight_decay`."""
+        of_actor = {
+            "learning_rate": self.settings.actor_learning_rate,
+            "weight_decay": self.settings.actor_weight_decay,
+        }
+        return {key: value for key, value in of_actor.items() if value is not None and weights == "actor"}
+
+    def make_critics(self, outputs: int) -> Critics:
+        """An ensemble of `agent.critics` action-value networks with `outputs` each, as the settings describe them."""
+        return Critics(self.settings.critic_torso(), self.settings.critics, outputs, self.settings.critic_dropout)
+
+    def as_target(self, value: Array) -> Array:
+        """A value as a regression target: clipped to `agent.target_range` if there is one, and with no gradient."""
+        limits = self.settings.target_range
+        return jax.lax.stop_gradient(jnp.clip(value, *limits) if limits else value)

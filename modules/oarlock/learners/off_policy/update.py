@@ -1,0 +1,127 @@
+"""An iteration's off-policy updates, as one pure function that is compiled once."""
+
+import functools
+import itertools
+import math
+from typing import NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from oarlock.core import seeds
+from oarlock.core.types import Array, Loss, Params, Tree
+from oarlock.learners.batch_norm import job_wide_batch_norm
+from oarlock.learners.method import Objective
+from oarlock.learners.objectives import total_loss
+from oarlock.learners.off_policy.method import OffPolicyBatch, OffPolicyMethod
+from oarlock.optim.gradients import accumulated_gradients
+from oarlock.optim.groups import Optimizers
+from oarlock.replay.sampling import Transitions
+
+
+class OffPolicyState(NamedTuple):
+    """What an update changes."""
+
+    params: Params
+    targets: Params
+    optimizer_state: dict[str, Tree]
+
+
+class Minibatches(NamedTuple):
+    """What differs between an iteration's updates. Every array is [update, ...]."""
+
+    transitions: Transitions
+    valid: Array  # [update, row]; false for padding
+    key_data: Array  # [update, key stream, row, 2]
+    variant: Array  # the index, in `OffPolicyUpdate.variants`, of the losses that take part
+    moves_targets: Array
+
+
+class OffPolicyUpdate:
+    """For each minibatch: an optimizer step on the losses that are due, and then a step of the target networks."""
+
+    def __init__(self, method: OffPolicyMethod, objectives: list[Objective], optimizers: Optimizers) -> None:
+        self.method, self.objectives, self.optimizers = method, objectives, optimizers
+        periods = {objective.every for objective in objectives}
+        subsets = (subset for size in range(len(periods) + 1) for subset in itertools.combinations(periods, size))
+        # Each set of losses that can be due together is compiled once.
+        self.variants = sorted({self._due(math.lcm(*subset)) for subset in subsets})
+
+    def variant_of(self, numbers: np.ndarray) -> np.ndarray:
+        """For the updates with these numbers, counted from 1, the index in `variants`."""
+        return np.array([self.variants.index(self._due(number)) for number in numbers.tolist()], np.int32)
+
+    def update(
+        self, state: OffPolicyState, minibatches: Minibatches, count: Array, constants: Params, rates: dict[str, Array]
+    ) -> tuple[OffPolicyState, list[dict[str, Array]]]:
+        """Make the first `count` updates, a number that may vary without a new compilation.
+
+        The metrics are by variant, each [update], and hold 0 for the updates of the other variants.
+        """
+
+        def step(due: tuple[bool, ...], state: OffPolicyState, index: Array) -> tuple[OffPolicyState, dict[str, Array]]:
+            minibatch = jax.tree.map(lambda x: x[index], minibatches)
+            return self.step(list(itertools.compress(self.objectives, due)), state, minibatch, constants, rates)
+
+        # With jit, each is traced once, though it is both measured here and called below.
+        steps = [jax.jit(functools.partial(step, due), inline=True) for due in self.variants]
+        length = len(minibatches.valid)
+        histories = [{name: jnp.zeros(length) for name in each.eval_shape(state, count)[1]} for each in steps]
+
+        def run_variant(variant: int, index: Array, state: OffPolicyState, histories: Tree) -> Tree:
+            state, metrics = steps[variant](state, index)
+            own = {name: history.at[index].set(metrics[name]) for name, history in histories[variant].items()}
+            return state, [*histories[:variant], own, *histories[variant + 1 :]]
+
+        def body(index: Array, carry: Tree) -> Tree:
+            branches = [functools.partial(run_variant, variant) for variant in range(len(steps))]
+            state, histories = jax.lax.switch(minibatches.variant[index], branches, index, *carry)
+            return self.move_targets(state, minibatches.moves_targets[index]), histories
+
+        return jax.lax.fori_loop(0, count, body, (state, histories))
+
+    def step(
+        self,
+        objectives: list[Objective],
+        state: OffPolicyState,
+        minibatch: Minibatches,
+        constants: Params,
+        rates: dict[str, Array],
+    ) -> tuple[OffPolicyState, dict[str, Array]]:
+        """One optimizer step. All gradients are taken at the same weights, so that one allreduce serves them all."""
+        if not objectives:
+            return state, {}
+        comm, batch = self.method.context.comm, self.batch(minibatch, constants)
+
+        def loss(trained: Params, _: None) -> Loss:
+            params = self.optimizers.join(state.params, trained) | constants
+            with job_wide_batch_norm(comm, minibatch.valid):
+                return total_loss(objectives, params, lambda _: (state.targets, batch), len(minibatch.valid))
+
+        trained = self.optimizers.split(state.params, {name for each in objectives for name in each.trains})
+        gradients = accumulated_gradients(comm, loss, trained, None, minibatch.valid[None])
+        params, optimizer_state, metrics = self.optimizers.step(state.params, state.optimizer_state, gradients, rates)
+        return OffPolicyState(params, state.targets, optimizer_state), metrics
+
+    def batch(self, minibatch: Minibatches, constants: Params) -> OffPolicyBatch:
+        """One minibatch as the losses take it."""
+        steps, normalize = minibatch.transitions, functools.partial(self.method.preprocessor.normalize, constants)
+        return OffPolicyBatch(
+            obs=normalize(steps.obs),
+            action=steps.action,
+            reward=steps.reward,
+            discount=steps.discount,
+            next_obs=normalize(steps.next_obs),
+            keys={name: seeds.as_keys(x) for name, x in zip(self.method.key_streams, minibatch.key_data, strict=True)},
+        )
+
+    def move_targets(self, state: OffPolicyState, is_due: Array) -> OffPolicyState:
+        """Polyak averaging: target = tau * weights + (1 - tau) * target."""
+        followed = {name: state.params[name] for name in state.targets}
+        targets = optax.incremental_update(followed, state.targets, is_due * self.method.settings.tau)
+        return state._replace(targets=cast(Params, targets))
+
+    def _due(self, number: int) -> tuple[bool, ...]:
+        return tuple(number % objective.every == 0 for objective in self.objectives)

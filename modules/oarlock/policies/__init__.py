@@ -1,0 +1,1 @@
+"""Saved models: finding them, acting with them and exporting them."""

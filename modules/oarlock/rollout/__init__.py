@@ -1,0 +1,1 @@
+"""Collecting experience: the policy acts, and the rank's environments step."""

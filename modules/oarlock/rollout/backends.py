@@ -1,0 +1,46 @@
+"""A rank's environments and their collector, by env.backend."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from oarlock.core.protocols import Heartbeat, Policy
+from oarlock.core.slots import Slots
+from oarlock.core.stopwatch import Stopwatch
+from oarlock.core.types import Params, Rollout
+from oarlock.envs.episodes import Plan
+from oarlock.envs.vector.backends import open_stepped
+from oarlock.envs.vector.compiled import CompiledEnvironments
+from oarlock.envs.vector.idle import IdleEnvironments
+from oarlock.rollout.collector import Collector
+from oarlock.rollout.compiled import CompiledCollector
+from oarlock.rollout.stepped import SteppedCollector
+
+
+def open_collector(
+    plan: Plan,
+    slots: Slots,
+    policy: Policy,
+    info_fields: Mapping[str, Sequence[int]],
+    stopwatch: Stopwatch,
+    cores: int,
+    heartbeat: Heartbeat,
+) -> Collector:
+    """Make this rank's environments, which the caller must close, and the collector that suits them."""
+    acting = policy, slots, plan.seed, stopwatch
+    if plan.task.dataset:
+        return IdleCollector(*acting)
+    if plan.task.settings.backend == "jax":
+        return CompiledCollector(CompiledEnvironments(plan.task, slots.ids, plan.seed, info_fields), *acting)
+    return SteppedCollector(open_stepped(plan, slots, info_fields, cores, heartbeat), *acting)
+
+
+class IdleCollector(Collector):
+    """For a run that learns from a dataset. Its rollouts hold nothing, but their steps still measure all periods."""
+
+    envs = IdleEnvironments()
+
+    def _roll_out(self, params: Params, keys: np.ndarray) -> tuple[Rollout, float]:
+        valid = np.ones(keys.shape[:2], bool)
+        nothing = np.zeros((*valid.shape, 0))
+        return Rollout({}, nothing, nothing, {}, {}, nothing, nothing, nothing, {}, valid, None), 0.0
