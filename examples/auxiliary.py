@@ -4,6 +4,7 @@ oarlock train env=Pendulum-v1 'agent.method={_target_:auxiliary.PredictivePPO,we
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -27,7 +28,7 @@ class PredictivePPO(ProximalPolicyOptimization):
 
     def init(self, key: Array, obs: Observation) -> Params:
         params = super().init(key, obs)
-        self.predictor = nn.Dense(obs["vector"].shape[-1])
+        self.predictor: Any = nn.Dense(obs["vector"].shape[-1])
         inputs = jnp.hstack([self.forward(params, obs).actor_features, self.context.task.actions.zeros(1)])
         return params | {"predictor": self.predictor.init(jax.random.fold_in(key, 100), inputs)}
 

@@ -54,4 +54,4 @@ class Current(gymnasium.ActionWrapper):
         return action + self.push
 
 
-gymnasium.register("Docking-v0", Docking, max_episode_steps=50)
+gymnasium.register("Docking-v0", f"{__name__}:Docking", max_episode_steps=50)

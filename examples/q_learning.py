@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from oarlock import OarlockError
 from oarlock.extend import (
     ActionShape,
     Array,
@@ -41,9 +42,8 @@ class EpsilonGreedy(Policy):
         if greedy:
             return best, carry, {}
         coin_keys, action_keys = split_keys(keys, 2)
-        explores = params.get("warming_up", False) | (
-            jax.vmap(jax.random.uniform)(coin_keys) < params.get("epsilon", 0)
-        )
+        coin = jax.vmap(jax.random.uniform)(coin_keys)
+        explores = params.get("warming_up", False) | (coin < params.get("epsilon", 0))
         return jnp.where(explores[:, None], uniform_actions(action_keys, self.actions), best), carry, {}
 
 
@@ -57,6 +57,8 @@ class DoubleDQN(OffPolicyMethod):
 
     def setup(self) -> None:
         actions = self.context.task.actions.shape
+        if not len(actions.choices) == actions.size == 1:
+            raise OarlockError("Q-learning needs an environment with Discrete actions.")
         self.q = self.make_critics(outputs=actions.choices[0])
         self.policy = EpsilonGreedy(self.q, actions)
 

@@ -7,6 +7,7 @@ oarlock train env=MountainCar-v0 tuned=none total_steps=3e5 agent.method=rnd.Dis
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -35,7 +36,7 @@ class DistillingPPO(ProximalPolicyOptimization):
 
     def setup(self) -> None:
         super().setup()
-        self.embedding = nn.Sequential([nn.Dense(64), nn.relu, nn.Dense(64), nn.relu, nn.Dense(16)])
+        self.embedding: Any = nn.Sequential([nn.Dense(64), nn.relu, nn.Dense(64), nn.relu, nn.Dense(16)])
         self.compiled_novelty = jax.jit(self.novelty)
         self.scale_bonus = ReturnScaler(self.context.comm, self.context.slots, self.settings.gamma)
 

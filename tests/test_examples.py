@@ -1,24 +1,96 @@
 """The examples, copied to a folder of the user's own."""
 
+import ast
 import json
 import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import yaml
 
 import jobs
 import oarlock
-from jobs import QUIET, TINY_PPO, cli, rows, weights
+from jobs import QUIET, TINY_OFF_POLICY, TINY_PPO, cli, rows, weights
+from oarlock import extend
+from oarlock.stores import models
 
 A2C = ("--config-dir", "conf", "agent=a2c", "env=CartPole-v1", *QUIET)
+AUXILIARY = ("env=Pendulum-v1", "agent.method={_target_:auxiliary.PredictivePPO,weight:0.5}")
+DISTILLATION = ("env=MountainCar-v0", "tuned=none", "agent.method=rnd.DistillingPPO")
+HUBER = ("agent=sac", "env=Pendulum-v1", "agent.method=huber.HuberSAC")
+Q_LEARNING = ("config_dir=conf", "agent=q_learning", "env=CartPole-v1")
+PIXELS = ("env=oarlock/Catch-v0", "agent.encoder={_target_:pixels.SmallCNN,channels:8}")
+SCORED = ("eval.episodes=16", "eval.every=0", "video.enabled=false")
 
 
 @pytest.fixture(autouse=True)
 def examples():
     shutil.copytree(jobs.ROOT / "examples", ".", dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize("file", sorted(file.name for file in (jobs.ROOT / "examples").glob("*.py")))
+def test_an_example_uses_only_public_names(file):
+    public = {"oarlock": {*oarlock.__all__, "extend"}, "oarlock.extend": set(extend.__all__)}
+    for node in ast.walk(ast.parse(Path(file).read_text())):
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("oarlock"):
+            assert {alias.name for alias in node.names} <= public[node.module]
+        if isinstance(node, ast.Import):
+            assert all(alias.name in public or not alias.name.startswith("oarlock") for alias in node.names)
+        if isinstance(node, ast.Attribute):
+            assert node.attr.startswith("__") or not node.attr.startswith("_") or file == "docking.py"
+
+
+@pytest.mark.slow
+def test_each_method_and_the_encoder_give_the_same_updates_on_3_ranks_and_resume_exactly():
+    saving = ("total_steps=384", "log.every=128", "checkpoint.every=128", "checkpoint.keep=3")
+    on_policy = [(*TINY_PPO, *example, *saving) for example in (AUXILIARY, DISTILLATION, PIXELS)]
+    off_policy = [(*example, *TINY_OFF_POLICY, "agent.rollout_steps=8", *saving) for example in (HUBER, Q_LEARNING)]
+    jobs.assert_same_on_any_ranks(*on_policy, *off_policy, on_2=0)
+    for run in sorted(Path("on_1").iterdir()):
+        jobs.assert_resumes_exactly(run, 128)
+
+
+@pytest.mark.slow
+def test_ppo_learns_with_the_auxiliary_loss_and_so_does_its_predictor():
+    run = jobs.learn("run", *AUXILIARY, "env=CartPole-v1", "total_steps=3e4", "log.every=1", *SCORED)
+    first, *_, last = rows(run)
+    assert last["reward"] > 300 and last["train/prediction_loss"] < first["train/prediction_loss"] / 10
+
+
+@pytest.mark.slow
+def test_distillation_finds_the_flag_and_leaves_its_random_network_alone():
+    saving = ("checkpoint.every=4e4", "checkpoint.keep=9", "log.every=1")
+    run = jobs.learn("run", *DISTILLATION, "total_steps=8e4", "schedule_steps=3e5", *saving)
+    assert max(row.get("train/reward_mean", -200) for row in rows(run)) > -200  # which all that miss the flag get
+    before, after = map(models.read_weights, sorted(run.glob("checkpoints/step_*")))
+    np.testing.assert_equal(after["random_network"], before["random_network"])
+
+
+@pytest.mark.slow
+def test_sac_learns_with_the_huber_loss():
+    assert rows(jobs.learn("run", *HUBER, "total_steps=8000", *SCORED))[-1]["reward"] > -260  # random play gets -1200
+
+
+@pytest.mark.slow
+def test_q_learning_learns_with_no_actor_and_is_filmed_loaded_and_exported():
+    run = jobs.learn("run", *Q_LEARNING, "total_steps=3e4", "eval.episodes=8", "video.episodes=1")
+    assert rows(run)[-1]["reward"] > 200 and len(list(run.glob("videos/*.mp4"))) == 1
+    cli("export", run, "--onnx", "policy.onnx")
+    observations = np.random.default_rng(0).normal(0, 0.1, (30, 4)).astype(np.float32)
+    (actions,) = onnxruntime.InferenceSession("policy.onnx").run(None, {"observation": observations})
+    policy = oarlock.load_policy(run)
+    assert actions.tolist() == [policy.act(observation) for observation in observations] and set(actions) == {0, 1}
+
+
+@pytest.mark.slow
+def test_an_own_encoder_learns_from_pixels_and_is_exported():
+    run = jobs.learn("run", *PIXELS, "total_steps=12288", "agent.epochs=4", "agent.rollout_steps=64", *SCORED)
+    assert rows(run)[-1]["reward"] > 0.5  # random play gets -0.75
+    assert models.read_weights(run / "models/final")["encoder"]["params"]["module"]["Conv_0"]["kernel"].shape[-1] == 8
+    assert "is exported" in cli("export", run, "--onnx", "policy.onnx")
 
 
 @pytest.mark.slow
@@ -78,7 +150,7 @@ def test_a_hook_with_a_state_is_checkpointed():
 
 
 def test_a_policy_that_is_no_dataclass_is_refused_before_training():
-    source = Path("a2c.py").read_text().replace("@dataclass(frozen=True)\nclass Policy:", "class Policy:")
+    source = Path("a2c.py").read_text().replace("@dataclass(frozen=True)\nclass Policy(", "class Policy(")
     source = source.replace("    actor: Actor\n", "    def __init__(self, actor): self.actor = actor\n")
     Path("plain.py").write_text(source)
     with pytest.raises(oarlock.OarlockError, match="Policy is no dataclass"):

@@ -7,7 +7,7 @@ batch_size: 256  # steps in each update
 updates_per_step: 1.0  # per environment step of the whole job; any ratio works
 updates_per_turn: null  # if set, it replaces updates_per_step
 warmup_steps: 10_000  # of uniformly random actions and no updates
-buffer_size: 1_000_000  # steps in the replay
+buffer_size: 1_000_000  # steps in the replay buffer
 gamma: 0.99  # the discount
 n_step: 1  # rewards in each target
 ignore_terminations: false  # true bootstraps through endings too

@@ -1,4 +1,4 @@
-# DIAMOND (Alonso et al. 2024), with the paper's settings for Atari 100k. An epoch is an iteration, then each part's updates.
+# DIAMOND (Alonso et al. 2024), with the paper's settings for Atari 100k. An epoch is an iteration, then each network's updates.
 _target_: oarlock.agents.diamond.settings.Diamond
 
 rollout_steps: 10  # per environment and epoch
@@ -12,7 +12,7 @@ held_out_every: 20  # one episode in this many is kept for tests; 0 is none
 test_every: 1000  # steps between tests
 model_free: false  # true trains only the actor-critic, on each iteration of horizon real steps
 
-batch_size: 32  # windows in each update of any part
+batch_size: 32  # windows in each update of any network
 frame_size: null  # [height, width] that frames are resized to for the networks
 past_frames: 4  # that the next one is made from
 autoregressive_steps: 1  # further frames that the denoiser learns to make from its own

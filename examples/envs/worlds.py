@@ -1,4 +1,4 @@
-"""Small environments that the benchmarks and tests learn. Use them as env=worlds:<Name>-v0, with this folder on PYTHONPATH."""
+"""Small environments for the benchmarks and tests. With this folder on PYTHONPATH, use env=worlds:<Name>-v0."""
 
 import time
 from pathlib import Path

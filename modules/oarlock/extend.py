@@ -10,6 +10,7 @@ from oarlock.learners.algorithm import Algorithm
 from oarlock.learners.context import Context
 from oarlock.learners.method import Method, Objective
 from oarlock.learners.off_policy.method import OffPolicyBatch, OffPolicyMethod
+from oarlock.learners.off_policy.replay import Replay
 from oarlock.learners.on_policy.method import ActorCriticPolicy, OnPolicyBatch, OnPolicyMethod, Outputs
 from oarlock.maths.distributions import (
     Categoricals,
@@ -30,7 +31,7 @@ from oarlock.networks.preprocessing import Preprocessor
 from oarlock.networks.torso import Torso
 from oarlock.optim.adam import Adam
 from oarlock.optim.gradients import mean_gradients
-from oarlock.replay.buffer import ReplayBuffer
+from oarlock.replay.sampling import Transitions
 from oarlock.training.hooks.run_view import RunView
 
 __all__ = [
@@ -68,7 +69,7 @@ __all__ = [
     "Progress",
     "ProximalPolicyOptimization",
     "RNNState",
-    "ReplayBuffer",
+    "Replay",
     "ReturnScaler",
     "Rollout",
     "RunView",
@@ -78,6 +79,7 @@ __all__ = [
     "SquashedGaussian",
     "State",
     "Torso",
+    "Transitions",
     "Tree",
     "Value",
     "clipped_double_q",

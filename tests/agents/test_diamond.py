@@ -26,7 +26,7 @@ from oarlock.learners.context import Context
 from oarlock.ranks.solo import Solo
 from oarlock.stores import models
 
-PARTS = ("denoiser", "reward", "actor")
+NETWORKS = ("denoiser", "reward", "actor")
 SMALL = ("agent=diamond", "tuned=diamond/oarlock/Catch-v0", "agent.past_frames=2", "agent.horizon=2")
 SMALL += (
     "agent.denoiser.channels=[8]",
@@ -137,7 +137,7 @@ def test_ranks_and_stops_change_nothing():
     common = [*SIGNAL, "agent.rollout_steps=3", "agent.batch_size=5", "video.enabled=false", "checkpoint.every=1"]
     dreaming = [
         *common,
-        *updates(1, *PARTS),
+        *updates(1, *NETWORKS),
         "total_steps=96",
         "agent.actor.gradient_accumulation=2",
         "agent.test_every=0",

@@ -12,6 +12,7 @@ import oarlock
 from jobs import TINY_OFF_POLICY, rows, train
 from oarlock.entry.config.loading import load_config
 from oarlock.envs.wrappers import ObservationNoise
+from oarlock.stores import models
 from oarlock.stores.trees import read_tree
 
 SCORED = ("eval.episodes=40", "eval.every=0", "video.enabled=false")
@@ -104,3 +105,34 @@ def test_fetch_is_filmed_without_a_display():
     result = jobs.launch(*settings, "eval.episodes=1", "video.episodes=1", "run_dir=run", env={"DISPLAY": ""})
     _, *frames = imageio_ffmpeg.read_frames("run/videos/step_10.mp4")
     assert len(frames) == 6 and np.frombuffer(frames[0], np.uint8).std() > 20 and result.stderr == ""
+
+
+def moved_by_one_update(*settings):
+    """How far the first update moves each of SAC's weights at most. Adam's first step is as long as its rate."""
+    common = ("agent=sac", *TINY_OFF_POLICY, "agent.warmup_steps=40", "agent.updates_per_turn=1", *settings)
+    before = jobs.learner(*common).weights()
+    after = models.read_weights(train("run", *common, "total_steps=80") / "models/final")
+    distances = jax.tree.map(lambda old, new: np.abs(new - old).max(), before, after)
+    return [max(jax.tree.leaves(distances[name])) for name in ("critic", "actor", "temperature")]
+
+
+@pytest.mark.slow
+def test_the_actor_and_the_temperature_can_have_rates_of_their_own():
+    rates = ("agent.learning_rate=0.01", "agent.actor_learning_rate=0.02", "agent.temperature_learning_rate=0.03")
+    assert moved_by_one_update(*rates) == pytest.approx([0.01, 0.02, 0.03], rel=1e-3)
+
+
+@pytest.mark.slow
+def test_all_weights_follow_the_chosen_optimizer_and_schedule():
+    # Lion's steps are as long as its rate, which has fallen by half when the update comes.
+    chosen = ("agent.optimizer=lion", "agent.schedule=linear", "agent.learning_rate=0.01", "agent.adam_epsilon=100")
+    assert moved_by_one_update(*chosen) == pytest.approx([0.005] * 3, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_targets_wait_for_target_every():
+    settings = ["agent=sac", *TINY_OFF_POLICY, "agent.warmup_steps=40", "agent.updates_per_turn=1", "agent.tau=1"]
+    run = train("run", *settings, "agent.target_every=2", "total_steps=120", "checkpoint.every=40", "checkpoint.keep=3")
+    start, one, two = (read_tree(run / f"checkpoints/step_{n}/shared.safetensors")["agent"] for n in (40, 80, 120))
+    np.testing.assert_equal(one["targets"]["critic"], start["params"]["critic"])
+    np.testing.assert_equal(two["targets"]["critic"], two["params"]["critic"])

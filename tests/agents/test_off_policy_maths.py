@@ -1,4 +1,4 @@
-"""The losses of SAC and DDPG on worked numbers. Stand-ins for the networks give the numbers that the docstrings state."""
+"""The losses of SAC and DDPG on worked numbers. Stand-ins for the networks give what the docstrings state."""
 
 from types import SimpleNamespace
 
@@ -42,7 +42,7 @@ def continuous(agent, *typed):
 
 
 def discrete(*typed):
-    """The policy is (1/4, 3/4), with an entropy of 0.562335. The critics say (1, 4) and (2, 3), so their min is (1, 3)."""
+    """The policy is (1/4, 3/4), with an entropy of 0.562335. The critics say (1, 4) and (2, 3): at least (1, 3)."""
     method = learner("sac", *typed, env="CartPole-v1").method
     method.actor = SimpleNamespace(apply=lambda *_: Categoricals(jnp.log(jnp.array([[[0.25, 0.75]]]))))
     method.critics = lambda *_, keys: jnp.array([[[1.0, 4]], [[2, 3]]])

@@ -8,15 +8,15 @@ import pytest
 import jobs
 import oarlock
 from jobs import TINY_OFF_POLICY, TINY_PPO, cli, rows, train
+from multi_agent_toys import Shifts
 from oarlock import OarlockError
 from oarlock.evaluation.recordings import RecordedEpisode
 from oarlock.stores import models
-from team_toys import Shifts
 from toys import Menu
 
 RECURRENT = ("agent=ppo_lstm", *TINY_PPO, "agent.memory_size=16", "agent.segment_steps=4")
 QUICK = ("agent.learning_rate=0.01", "agent.gamma=0.5", "agent.epochs=4")
-MENU, TEAM = "env=toys:Menu-v0", "env=pettingzoo:team_toys"
+MENU, SHIFTS = "env=toys:Menu-v0", "env=pettingzoo:multi_agent_toys"
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +62,14 @@ def test_a_teacher_halves_the_steps_to_its_score(teacher):
 
 @pytest.mark.slow
 def test_a_shared_gru_learns_while_agents_come_and_go_and_is_filmed():
-    settings = (*RECURRENT, *QUICK, TEAM, "+env.kwargs.masked=false", "agent.memory=gru", "agent.minibatch_size=96")
+    settings = (
+        *RECURRENT,
+        *QUICK,
+        SHIFTS,
+        "+env.kwargs.masked=false",
+        "agent.memory=gru",
+        "agent.minibatch_size=96",
+    )
     last = rows(train("run", *settings, "total_steps=8000", "eval.episodes=10"))[-1]
     assert last["reward"] == pytest.approx(13 / 3) and last["env/clock/steps"] == 6
     assert imageio_ffmpeg.count_frames_and_secs(next(Path("run/videos").iterdir()))[0] == 7
@@ -83,9 +90,15 @@ def test_ranks_and_stops_change_nothing_with_everything_switched_on(teacher):
     alone += ["agent.vtrace=true", "agent.priority_exponent=0.7", "agent.gradient_accumulation=2"]
     alone += ["agent.entropy_floor=2", "agent.l2=1e-3", "agent.l2_to_initial=0.1", "agent.initial_refresh_steps=256"]
     alone += ["+agent.critic={optimizer:rmsprop,schedule:cosine,restart_steps:200}", "agent.rate_warmup_steps=200"]
-    team = [*common, TEAM, "total_steps=1000", "+curriculum.buckets.render_mode=[a,b]", "env.backend=process"]
-    team += ["env.workers=1", "agent.memory=gru", "agent.priority_exponent=0.5", "agent.minibatch_size=96"]
-    jobs.assert_same_on_any_ranks(alone, team, on_2=0)
+    shifts = [
+        *common,
+        SHIFTS,
+        "total_steps=1000",
+        "+curriculum.buckets.render_mode=[a,b]",
+        "env.backend=process",
+    ]
+    shifts += ["env.workers=1", "agent.memory=gru", "agent.priority_exponent=0.5", "agent.minibatch_size=96"]
+    jobs.assert_same_on_any_ranks(alone, shifts, on_2=0)
 
     for whole in ("on_1/0", "on_1/1"):
         jobs.assert_resumes_exactly(whole, rows(whole)[1]["timesteps"])
@@ -140,8 +153,11 @@ def test_learning_progress_prefers_the_locks_that_can_be_learned_and_starves_non
     ("settings", "message"),
     [
         ((MENU, "+env.kwargs={closed_at:0,mask_in:observation}"), "Menu-v0 gave an action_mask with no legal action"),
-        ((TEAM, "+env.kwargs.odd_one=true"), r"actions of steady are Discrete\(3\), and those of late Discrete\(4\)"),
-        ((TEAM, "agent=sac"), "has many agents, which need agent=ppo"),
+        (
+            (SHIFTS, "+env.kwargs.odd_one=true"),
+            r"actions of steady are Discrete\(3\), and those of late Discrete\(4\)",
+        ),
+        ((SHIFTS, "agent=sac"), "has many agents, which need agent=ppo"),
         (("env=pettingzoo:toys",), "needs a module with a parallel_env"),
         (("agent.teachers=[TEACHER]",), r"teachers\[0\]=\S+ The policy does not fit Pendulum-v1: its observations"),
         (("agent.teachers=[nowhere]",), "There is no model at nowhere"),

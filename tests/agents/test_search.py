@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -9,10 +10,14 @@ from jobs import TINY_PPO, cli, rows, train
 from oarlock import OarlockError
 from oarlock.agents.tree_search import TreeSearch
 from oarlock.core import seeds
+from oarlock.core.progress import Progress
 from oarlock.core.slots import Slots
+from oarlock.core.types import SIMULATOR, Rollout
 from oarlock.entry.config.loading import load_config
 from oarlock.learners.algorithm import build_algorithm
 from oarlock.learners.context import Context
+from oarlock.learners.on_policy.advice import imitation_loss
+from oarlock.maths.distributions import Categoricals
 from oarlock.maths.normalizers import no_moments, spread
 from oarlock.ranks.solo import Solo
 
@@ -78,3 +83,13 @@ def test_in_training_the_actions_with_the_lowest_priors_are_tried_too(explores):
 def test_before_the_first_reward_the_searchs_values_are_on_the_critics_scale():
     scale = {"count": np.array(128.0), "mean": np.array(0.0), "variance": np.array(0.0)}
     assert 5 < (needle_search(16, True, scale).value / spread(scale)).max() <= 10  # the limit of a scaled reward
+
+
+def test_the_searchs_weights_price_its_actions_and_its_values():
+    weights = ("agent.search_action_weight=2", "agent.search_value_weight=3", "agent.simulations=2")
+    adviser = jobs.learner("agent=ppo_search", *PUZZLE, *weights, env="puzzle:Sliding").advisers["search"]
+    adviser._compiled = lambda *_: (Categoricals(np.log([[[0.5, 0.5]]] * 8)), np.full(8, 4.0))
+    rollout = Rollout(*[np.zeros((1, 8))] * len(Rollout._fields))._replace(info={SIMULATOR: ()})
+    batch = SimpleNamespace(advice={"search": adviser.advise(rollout, {}, Progress(1, 1))})
+    outputs = SimpleNamespace(distribution=Categoricals(np.log([[[0.2, 0.8]]] * 8)), value=np.full(8, 2.0))
+    assert imitation_loss({}, outputs, batch).value[0] == pytest.approx(2 * -np.log(0.4) + 3 * (4 - 2) ** 2)

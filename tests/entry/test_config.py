@@ -46,7 +46,7 @@ MISTAKES = {
     "agent=sac env=toys:Guess-v0 +env.kwargs.actions=unbounded": "SAC needs finite action bounds",
     "agent=ddpg env=toys:Guess-v0 +env.kwargs.actions=unbounded": "DDPG needs finite action bounds",
     "agent=sac agent.her.strategy=future": "which Pendulum-v1 lacks. Use agent.her=null",
-    "agent=sac agent.buffer_size=1e12": "The replay would take 19,898.6 GiB on one node",
+    "agent=sac agent.buffer_size=1e12": "The replay buffer would take 19,898.6 GiB on one node",
     "agent=tqc agent.dropped_quantiles=25": "must be less than agent.quantiles=25",
     "agent.network.kind=simba agent.network.hidden=[8,16]": "must all have one width",
     "env.wrappers=[{_target_:gymnasium.wrappers.Nothing}]": "cannot be imported",

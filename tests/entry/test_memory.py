@@ -39,7 +39,7 @@ def test_what_would_not_fit_is_refused_before_a_folder_is_made(one_gibibyte, set
 
 @pytest.mark.slow
 def test_a_replay_of_one_step_episodes_is_refused_as_soon_as_they_show(one_gibibyte):
-    with pytest.raises(OarlockError, match=r"The replay would take 2\.\d GiB"):
+    with pytest.raises(OarlockError, match=r"The replay buffer would take 2\.\d GiB"):
         train("run", *REPLAY, "agent.buffer_size=1e5", "total_steps=160")
 
 

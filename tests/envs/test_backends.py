@@ -178,3 +178,19 @@ def test_an_older_envpool_run_goes_on_pressing_fire():
     config = train("run", *TINY_PPO, "env=CartPole-v1", "env.backend=envpool", "total_steps=1") / "config.yaml"
     config.write_text(config.read_text().replace("  press_fire: false\n", ""))
     assert load_config(["run_dir=run", "resume=true"], 1)["env"]["press_fire"] is True
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("settings", "shape", "frames"),
+    [
+        ((), (4, 84, 84), 4),
+        (("+env.kwargs.frameskip=2",), (4, 84, 84), 2),
+        (("env.preprocess=false",), (210, 160, 3), 4),
+    ],
+)
+def test_atari_is_preprocessed_unless_that_is_turned_off(settings, shape, frames):
+    env = jobs.task("ALE/Pong-v5", "tuned=none", *settings).make()
+    observation, before = env.reset(seed=0)
+    after = env.step(np.int64(0))[4]
+    assert (observation.shape, after["frame_number"] - before["frame_number"]) == (shape, frames)

@@ -85,7 +85,7 @@ def test_compiled_environments_are_refused_the_same(wrong, message):
 
 
 def test_one_of_many_agents_is_named():
-    worker = collector("pettingzoo:team_toys", "+env.kwargs.short=late")
+    worker = collector("pettingzoo:multi_agent_toys", "+env.kwargs.short=late")
     with pytest.raises(
         OarlockError, match=r"In slot 0, .* of shape \(1,\), but its space has shape \(4,\).* agent late"
     ):

@@ -30,7 +30,7 @@ def worker(plan, count):
 
 
 def test_agents_that_leave_and_join_have_episodes_of_their_own():
-    collector = worker(plan("pettingzoo:team_toys"), 2)
+    collector = worker(plan("pettingzoo:multi_agent_toys"), 2)
     rollout = collector.collect({}, 7)
     assert rollout.valid[:, 3:].T.tolist() == [[1] * 7, [1, 1, 0, 0, 1, 1, 1], [0, 0, 0, 1, 1, 1, 0]]
     assert np.argwhere((rollout.first & rollout.valid)[:, 3:]).tolist() == [
@@ -48,7 +48,7 @@ def test_agents_that_leave_and_join_have_episodes_of_their_own():
 
 
 def test_a_staggered_cut_is_a_time_limit_for_every_agent_and_counts_as_no_episode():
-    collector = worker(plan("pettingzoo:team_toys", "env.stagger=true"), 40)
+    collector = worker(plan("pettingzoo:multi_agent_toys", "env.stagger=true"), 40)
     steady = collector.collect({}, 12).truncated[:, ::3]
     cuts = steady.argmax(axis=0)
     assert set(cuts) == set(range(6)) and steady.sum() == 80 and steady[cuts + 6, range(40)].all()

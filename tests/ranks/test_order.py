@@ -27,7 +27,7 @@ OPTIONS = {
     "ppo, stopping early": (*TINY_PPO, "agent.target_kl=0.01", "agent.recompute_advantages=true"),
     "ppo, in pieces": (*TINY_PPO, "agent.gradient_accumulation=2", "+agent.critic.optimizer=sgd", "agent.l2=0.1"),
     "ppo, images on the host": (*TINY_PPO, "env=toys:Spot-v0", "agent.rollouts_on_host=true"),
-    "ppo, many agents": (*TINY_PPO, "env=pettingzoo:team_toys", "agent.normalize_advantages=false"),
+    "ppo, many agents": (*TINY_PPO, "env=pettingzoo:multi_agent_toys", "agent.normalize_advantages=false"),
     "ppo, memory, V-trace and priorities": (*RECURRENT, "agent.vtrace=true", "agent.priority_exponent=0.5"),
     "ppo, a teacher": (*TINY_PPO, f"agent.teachers=[{jobs.ROOT}/tests/releases/2eebe0d/runs/ppo/models/final]"),
     "ppo_search": ("agent=ppo_search", *TINY_PPO, "env=jax_toys:Needle", "env.backend=jax", "agent.simulations=2"),

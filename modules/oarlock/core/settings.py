@@ -42,7 +42,7 @@ def build(values: Mapping[str, Any], key: str, kind: type[T] | None = None) -> T
     """The dataclass that `values` describes. `key` is their place in the config, for messages."""
     prefix = f"{key}." if key else ""
     target: Any = locate(values[TARGET], prefix + TARGET) if TARGET in values else kind
-    if TARGET not in values and (inspect.isabstract(kind) or (_is_flax(kind) and not _fields(kind))):
+    if TARGET not in values and (inspect.isabstract(kind) or (_is_flax(kind) and not field_names(kind))):
         raise OarlockError(f"{key} needs a {TARGET}, which names its class.")
     if not (isinstance(target, type) and dataclasses.is_dataclass(target)):
         raise OarlockError(f"{prefix}{TARGET} must name a dataclass, not {values.get(TARGET)}.")

@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 
 import numpy as np
 
-if TYPE_CHECKING:
+from oarlock.core.errors import OarlockError
+
+if TYPE_CHECKING:  # so that this module imports quickly
     import jax
 
-Array: TypeAlias = Union["jax.Array", np.ndarray]  # JAX is named in quotes, so that this module imports quickly
+Array: TypeAlias = Union["jax.Array", np.ndarray]  # an array of JAX or of NumPy
 Tree: TypeAlias = Any  # a JAX pytree: containers of any shape, with arrays as their leaves
 Params: TypeAlias = dict[str, Tree]  # the weights of each of an agent's networks, by name
-Observation: TypeAlias = dict[str, Array]  # a batch of observations, in the parts that envs.spaces.observations lists
+Observation: TypeAlias = dict[str, Array]  # a batch, by part: vector, image, action_mask and so on
 HostArrays: TypeAlias = dict[str, Any]  # NumPy arrays by name that are written in place, and also serve as the above
 Metrics: TypeAlias = Mapping[str, Array | float | Sequence[float]]  # each a number, or one number per optimizer step
 
@@ -73,6 +75,21 @@ class State(NamedTuple):
 
     shared: Tree  # the same on every rank
     slots: list[Tree]  # one entry for each of this rank's environments, or an empty list
+
+    def with_nested(self, name: str, inner: "State") -> "State":
+        """This state, whose entries must be dicts, with another added under `name`."""
+        if not isinstance(inner, State) or (self.slots and len(inner.slots) not in (0, len(self.slots))):
+            raise OarlockError(
+                f"The {name}'s state() must return an oarlock.extend.State, whose slots are an empty list or have an "
+                "entry for each of this rank's environments."
+            )
+        outer = self.slots or [{} for _ in inner.slots]
+        slots = [slot | {name: own} for slot, own in zip(outer, inner.slots, strict=False)]
+        return State(self.shared | {name: inner.shared}, slots or self.slots)
+
+    def nested(self, name: str) -> "State":
+        """The state that `with_nested` has added under `name`."""
+        return State(self.shared[name], [slot[name] for slot in self.slots if name in slot])
 
 
 class ActionShape(NamedTuple):

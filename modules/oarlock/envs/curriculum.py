@@ -38,7 +38,7 @@ class CurriculumSettings:
 
 
 @dataclass(frozen=True)
-class _Typed:
+class _TaskEntry:
     env: str | None = None
     kwargs: dict[str, Any] = field(default_factory=dict)
     weight: NonNegative = 1.0
@@ -81,7 +81,8 @@ def list_tasks(settings: CurriculumSettings) -> list[CurriculumTask]:
     for name, values in (settings.tasks or {"": {}}).items():
         if not isinstance(values or {}, dict | str):
             raise OarlockError(f"curriculum.tasks.{name} must be an id, or a mapping of env, kwargs and weight.")
-        typed = build({"env": values} if isinstance(values, str) else values or {}, f"curriculum.tasks.{name}", _Typed)
+        entry = {"env": values} if isinstance(values, str) else values or {}
+        typed = build(entry, f"curriculum.tasks.{name}", _TaskEntry)
         for choice in itertools.product(*buckets):
             label = " ".join(" ".join([name, *(f"{key}={value}" for key, value in choice)]).split())
             tasks.append(CurriculumTask(label, typed.env, typed.kwargs | dict(choice), typed.weight))
@@ -115,7 +116,7 @@ class CurriculumTasks:
         self._tasks: dict[int, Task] = {}
 
     def check(self, number: int) -> None:
-        """At both ends of its bins, a lesson must have the spaces of the run's own environment."""
+        """At both ends of its bins, a task must have the spaces of the run's own environment."""
         task = self.all[number]
         try:
             for made in (self._task(number), *([self._made(task, 1 - 1e-9)] if self.drawn(number, 0) else [])):
@@ -130,7 +131,7 @@ class CurriculumTasks:
             raise OarlockError(f"Curriculum task {task.name}: {error}") from error
 
     def drawn(self, number: int, seed: int) -> dict[str, float]:
-        """An episode's values of the lesson's bins."""
+        """An episode's values of the task's bins."""
         bins = {key: value for key, value in self.all[number].kwargs.items() if isinstance(value, Bin)}
         return {key: value.value(seeds.uniform(seed, f"bucket {key}", 0).item()) for key, value in bins.items()}
 

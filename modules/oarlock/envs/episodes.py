@@ -1,4 +1,4 @@
-"""What each training episode is: its seed, its lesson, and where it is cut short."""
+"""What each training episode is: its seed, its task, and where it is cut short."""
 
 from dataclasses import dataclass
 
@@ -39,7 +39,7 @@ class Plan:
 
     @property
     def env_ids(self) -> list[str]:
-        """The environment of each lesson, or the only one."""
+        """The environment of each task, or the only one."""
         own = self.task.settings.id
         return [task.env or own for task in self.curriculum.all] if self.curriculum else [own]
 

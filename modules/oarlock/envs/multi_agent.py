@@ -21,7 +21,7 @@ MOST_AGENTS = 4096
 
 
 class JointStep(NamedTuple):
-    """A team's observation. Arrays are [agent], in the order of `possible_agents`."""
+    """One step of all an environment's agents. Arrays are [agent], in the order of `possible_agents`."""
 
     observations: dict[int, Any]  # of the agents that act next or have just left
     acting: np.ndarray  # in the next step
@@ -137,7 +137,7 @@ class MultiAgentEnv(gymnasium.Env):
 
 
 def multi_agent_writer(observations: Observations, obs: Observation, fields: Mapping[str, np.ndarray]) -> Writer:
-    """Copies a team's joint_step into its columns of `obs` and of those `fields`. Absent agents see zeros."""
+    """Copies a `JointStep` into an environment's columns of `obs` and of those `fields`. Absent agents see zeros."""
     write_one = observations.writer(obs)
 
     def write(position: int, joint_step: JointStep) -> None:

@@ -31,7 +31,7 @@ class Task:
 
     observations: Observations
     actions: Actions
-    agents: Sequence[str] = ()  # a team's names
+    agents: Sequence[str] = ()  # their names, in an environment with many
     agents_per_env = 1  # the columns that one environment takes
     mask_source: Source | None = None
     time_limit: int | None = None
@@ -134,7 +134,7 @@ class Task:
         return [limit for limit in limits if limit and limit > 0]
 
     def writer(self, obs: Observation, of_each_agent: Mapping[str, np.ndarray]) -> Writer:
-        """A function (position, what an environment observed) that fills its columns. A team has more to tell."""
+        """A function (position, what an environment observed) that fills its columns."""
         if self.agents:
             return multi_agent.multi_agent_writer(self.observations, obs, of_each_agent)
         return self.observations.writer(obs)

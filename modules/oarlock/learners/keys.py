@@ -14,6 +14,7 @@ CLASS_SECTIONS = ("agent.network.", "agent.critic_network.", "agent.encoder.", "
 # The weights that come with any that init_parts names, since the networks read observations through them.
 SHARED_WEIGHTS = ("normalizer", "encoder", "memory")
 SHAPING_KEYS = "agent.network and agent.normalize_observations"  # which a message names when weights do not fit
+ABBREVIATION = ("lr", "learning_rate")  # which users type, for the hint at an unknown key
 
 
 def with_paths_changed(agent: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:

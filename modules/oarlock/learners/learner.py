@@ -9,7 +9,7 @@ import numpy as np
 from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
 from oarlock.core.protocols import Agent
-from oarlock.core.types import Params, Rollout, State
+from oarlock.core.types import Params, Rollout
 from oarlock.learners import objectives
 from oarlock.learners.context import Context
 from oarlock.learners.method import Method
@@ -89,19 +89,3 @@ class MethodLearner(Agent, Generic[MethodT]):
             raise OarlockError(f"The method's rewards have the shape {reward.shape}, not {rollout.reward.shape}.")
         limit = self._reward_clip
         return rollout._replace(reward=reward.clip(-limit, limit) if limit else reward)
-
-
-def with_part(whole: State, name: str, part: State) -> State:
-    """A learner's state, with the state of a method or a teacher added under `name`."""
-    if not isinstance(part, State) or len(part.slots) not in (0, len(whole.slots)):
-        raise OarlockError(
-            f"The {name}'s state() must return an oarlock.extend.State, whose slots are an empty list or have an "
-            "entry for each of this rank's environments."
-        )
-    slots = [slot | {name: own} for slot, own in zip(whole.slots, part.slots, strict=False)]
-    return State(whole.shared | {name: part.shared}, slots or whole.slots)
-
-
-def part_of(whole: State, name: str) -> State:
-    """The state that `with_part` has added under `name`."""
-    return State(whole.shared[name], [slot[name] for slot in whole.slots if name in slot])

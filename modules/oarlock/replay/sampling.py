@@ -13,7 +13,7 @@ from oarlock.replay.hindsight import Relabeller
 
 
 class Transitions(NamedTuple):
-    """A row's target is reward + discount * (the value of next_obs)."""
+    """Steps from the replay buffer, with raw observations. A row's target is reward + discount * V(next_obs)."""
 
     obs: Observation
     action: Array
@@ -35,9 +35,8 @@ class Sampler:
         """Each row is a uniform step of its slot, with up to n - 1 more steps of the same episode."""
         buffer, column = self.buffer, rows.column
         draws = np.arange(self.relabeller.settings.candidates if self.relabeller else 1)
-        step = buffer.oldest + (seeds.uniform(self.seed, "replay", rows.number[..., None], draws) * len(buffer)).astype(
-            int
-        )
+        position = seeds.uniform(self.seed, "replay", rows.number[..., None], draws)
+        step = buffer.oldest + (position * len(buffer)).astype(int)
         step = self.relabeller.instructive(column, step) if self.relabeller else step[..., 0]
         first, last = buffer.episode_of(column, step) if self.n_step > 1 or self.relabeller else (step, step)
         ahead = step[..., None] + np.arange(self.n_step)

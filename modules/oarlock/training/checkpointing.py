@@ -1,4 +1,4 @@
-"""When a checkpoint is saved, and what goes into it: the nesting of each part's own state."""
+"""When a checkpoint is saved, and what goes into it: the states of the agent, the environments and the hooks."""
 
 import functools
 import time
@@ -31,7 +31,7 @@ class Checkpointing:
     """
 
     store: Checkpoints
-    parts: dict[str, Stateful]
+    stateful: dict[str, Stateful]  # by their names in a checkpoint
     logger: MetricsLogger
     models: Models
     sharing: Sharing
@@ -75,16 +75,16 @@ class Checkpointing:
         """A collective, which gives the progress as it was saved."""
         state, notes = loaded
         shared = state.shared | ({LOGGER: notes[LOGGER]} if LOGGER in notes else {})
-        for name, part in self.parts.items():
+        for name, owner in self.stateful.items():
             if name in shared:  # a user's hook may have joined since
-                part.restore(State(shared[name], [slot[name] for slot in state.slots if name in slot]))
+                owner.restore(State(shared, state.slots).nested(name))
         self.sharing.pool_findings()  # for the models that are saved before any other call of it
         progress = Progress.from_checkpoint(shared["progress"])
         self._saved_at, self.owes_reports = (progress.timesteps, progress.pauses), not notes.get("reported", True)
         return progress
 
     def _state(self, progress: Progress) -> State:
-        states = {name: part.state() for name, part in self.parts.items()}
+        states = {name: owner.state() for name, owner in self.stateful.items()}
         for name, state in states.items():
             if not isinstance(state, State):
                 raise OarlockError(f"The state() of the {name} must return an oarlock.extend.State, not {state!r:.80}.")

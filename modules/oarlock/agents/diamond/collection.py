@@ -54,8 +54,8 @@ class Collection:
     def draw(self, purpose: str, rows: Rows) -> Iterator[tuple[list[Stored], np.ndarray, np.ndarray]]:
         """A collective: for each update, its rows' episodes, a step of each, and each row's weight in the loss.
 
-        A row comes from its slot's own episodes. Its weight is the slot's share of the job's chances, so that every
-        episode counts as much as if the rows had been drawn from all of them.
+        A row comes from its slot's own episodes. Its weight is the slot's share of the job's probability, so that
+        every episode counts as much as if the rows had been drawn from all of them.
         """
         spans = [[each.share or range(len(each.reward)) for each in shelf.training] for shelf in self.shelves]
         if self.is_fixed:
@@ -76,7 +76,7 @@ class Collection:
             yield episodes, np.array(steps), weights[columns] * valid
 
     def _job_wide_probabilities(self) -> list[np.ndarray]:
-        """A collective: the chances of the episodes of this rank's slots."""
+        """A collective: the probabilities of the episodes of this rank's slots."""
         slots = self._context.slots
         by_rank = self._context.comm.gather([shelf.timeline() for shelf in self.shelves])
         probabilities = job_wide_probabilities(

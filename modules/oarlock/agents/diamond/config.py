@@ -15,7 +15,7 @@ Few = Annotated[Count, Field(le=1000)]
 
 
 @dataclass(frozen=True)
-class Training:
+class TrainingSettings:
     """How one of the networks learns."""
 
     start_step: Whole
@@ -29,7 +29,7 @@ class Training:
 
 
 @dataclass(frozen=True)
-class DenoiserSettings(Training):
+class DenoiserSettings(TrainingSettings):
     channels: Levels
     blocks: Few
     attention: bool
@@ -45,7 +45,7 @@ class UpsamplerSettings(DenoiserSettings):
 
 
 @dataclass(frozen=True)
-class RewardSettings(Training):
+class RewardSettings(TrainingSettings):
     channels: Levels
     blocks: Few
     attention: bool
@@ -55,7 +55,7 @@ class RewardSettings(Training):
 
 
 @dataclass(frozen=True)
-class ActorSettings(Training):
+class ActorSettings(TrainingSettings):
     channels: Levels
     pooling: bool
     memory_size: Width
@@ -116,7 +116,7 @@ class DiamondConfig:
         if self.held_out_every == 1:
             raise OarlockError("agent.held_out_every=1 would leave no episode to learn from.")
 
-    def optimizer_of(self, network: Training) -> OptimizerSettings:
+    def optimizer_of(self, network: TrainingSettings) -> OptimizerSettings:
         """The optimizer settings of one network: the keys that all share, and its own."""
         return OptimizerSettings(
             optimizer=self.optimizer,

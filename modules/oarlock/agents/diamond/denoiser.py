@@ -27,7 +27,7 @@ class Given(NamedTuple):
     sigma: Array | None = None  # of the noise in those frames
 
 
-class _Network(Network[Array]):
+class _DenoisingNetwork(Network[Array]):
     settings: DenoiserSettings
     choices: tuple[int, ...]
 
@@ -49,7 +49,7 @@ class Denoiser:
     """Noise levels are [batch], and every row has its own key."""
 
     def __init__(self, settings: DenoiserSettings, sampling: Sampling, choices: tuple[int, ...]) -> None:
-        self._settings, self._sampling, self._network = settings, sampling, _Network(settings, choices)
+        self._settings, self._sampling, self._network = settings, sampling, _DenoisingNetwork(settings, choices)
 
     def initialize(self, key: Array, frame: Array, given: Given) -> Tree:
         level = jnp.ones(len(frame))

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from oarlock.agents.diamond.collection import Collection, require_pixels_and_choices
-from oarlock.agents.diamond.config import DiamondConfig, Training
+from oarlock.agents.diamond.config import DiamondConfig, TrainingSettings
 from oarlock.agents.diamond.denoiser import FullSize
 from oarlock.agents.diamond.experience import Stored, cut
 from oarlock.agents.diamond.filming import SideBySide
@@ -126,7 +126,7 @@ class DiamondLearner(Agent):
         shelf = self._collection.shelves[0]  # the job's first, on rank 0
         return {"imagined": self._film(self._weights, shelf.held_out or shelf.training)}
 
-    def _components(self) -> Iterator[tuple[str, Component, Training]]:
+    def _components(self) -> Iterator[tuple[str, Component, TrainingSettings]]:
         """The components with their names and settings, in the order in which they are trained."""
         if self.settings.model_free:
             yield "actor", RealExperience(self.settings, self.policy), self.settings.actor
@@ -175,12 +175,12 @@ class DiamondLearner(Agent):
         self._weights |= jax.device_put(weights)
 
     def state(self) -> State:
-        parts = {
+        components = {
             name: {"moments": trainer.optimizer_state, "updates": trainer.updates}
             for name, trainer in self._trainers.items()
         }
         collection = self._collection.state() if self._collection else State({}, [{}] * len(self._lives))
-        shared = {"weights": self._weights, "parts": parts, "epochs": self._epochs, "owed": self._owed}
+        shared = {"weights": self._weights, "parts": components, "epochs": self._epochs, "owed": self._owed}
         slots = [slot | {LIVES: lives} for slot, lives in zip(collection.slots, self._lives.tolist(), strict=True)]
         return State(shared | {"collection": collection.shared}, slots)
 

@@ -19,7 +19,7 @@ from oarlock.networks.unet import Descent, dense
 CLASSES = {"reward": ("negative", "zero", "positive"), "end": ("no", "yes")}
 
 
-class _Network(Network[tuple[dict[str, Array], Array]]):
+class _OutcomeNetwork(Network[tuple[dict[str, Array], Array]]):
     settings: RewardSettings
     choices: tuple[int, ...]
 
@@ -41,7 +41,7 @@ class Outcomes(Component):
 
     def __init__(self, settings: DiamondConfig, choices: tuple[int, ...]) -> None:
         self.steps = settings.horizon + settings.past_frames - 1
-        self._size, self._network = settings.frame_size, _Network(settings.reward, choices)
+        self._size, self._network = settings.frame_size, _OutcomeNetwork(settings.reward, choices)
         self._blank = Recurrent("lstm", settings.reward.memory_size).initial_carry
 
     def initialize(self, key: Array, window: Window) -> Tree:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from oarlock.agents.diamond.collection import Collection
-from oarlock.agents.diamond.config import DiamondConfig, Training
+from oarlock.agents.diamond.config import DiamondConfig, TrainingSettings
 from oarlock.agents.diamond.experience import Window, cut
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
@@ -48,7 +48,7 @@ class Trainer:
     """Draws one component's minibatches, updates its weights, and tests them."""
 
     def __init__(
-        self, name: str, component: Component, settings: Training, agent: DiamondConfig, context: Context
+        self, name: str, component: Component, settings: TrainingSettings, agent: DiamondConfig, context: Context
     ) -> None:
         batch_size = context.slots.count if agent.model_free else agent.batch_size
         if settings.gradient_accumulation > batch_size:

@@ -59,6 +59,14 @@ def parse(word: str) -> Override:
     )
 
 
+def with_class_named(override: Override) -> Override:
+    """KEY=MODULE.CLASS as KEY={_target_:MODULE.CLASS}, so that the class's fields can be typed as keys below it."""
+    key, value = override.key_or_group, override.value()
+    if f"{key}." in agent_keys.CLASS_SECTIONS and isinstance(value, str) and re.fullmatch(r"\w+([.:]\w+)+", value):
+        return parse(f"{str(override.input_line).partition('=')[0]}={{{TARGET}:{value}}}")
+    return override
+
+
 def _without_parentheses(key: str, value: str) -> str:
     """Hydra has no tuples. For users' own code they are marked, and for Oarlock's settings a list serves."""
     form = f"{{{{{TUPLE}:[{{}}]}}}}" if key.lstrip("+").startswith(_FOR_USERS_CODE) else "[{}]"
@@ -171,6 +179,6 @@ class Composer:
             if key.startswith(OPEN_SECTIONS) or of_own_class:
                 raise OarlockError(f"{key} is a new key, so it needs a plus: +{override.input_line}")
             choices = [k for k in known if not k.endswith(TARGET)]
-            ending = key.rpartition(".")[2].replace("lr", "learning_rate")
+            ending = key.rpartition(".")[2].replace(*agent_keys.ABBREVIATION)
             same_ending = [k for k in choices if k.rpartition(".")[2] == ending]
             raise OarlockError(f"Unknown key {key}. {suggest(key, same_ending or choices)}")

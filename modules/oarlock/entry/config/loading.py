@@ -16,7 +16,7 @@ from oarlock.compat import defaults_of_older_runs
 from oarlock.core.errors import OarlockError
 from oarlock.core.settings import TARGET
 from oarlock.core.trust import distrusting, opening
-from oarlock.entry.config.composing import GROUPS, Composer, as_text, config_folders, parse
+from oarlock.entry.config.composing import GROUPS, Composer, as_text, config_folders, parse, with_class_named
 from oarlock.entry.config.tuning import LIKE, with_tuned_file
 from oarlock.learners import keys as agent_keys
 from oarlock.stores.files import DamagedError
@@ -56,6 +56,7 @@ def _load(overrides: Sequence[str], ranks: int) -> dict[str, Any]:
             f"{several.input_line} has several values. Type a list as [a,b] and a number as 1000000 or 1e6, "
             "or add -m for a sweep."
         )
+    parsed = [with_class_named(override) for override in parsed]
     typed: dict[str, Any] = {override.key_or_group: override.value() for override in parsed}
     config_dir = str(config_folders(str(typed["config_dir"]))[0]) if typed.get("config_dir") else None
     compose = Composer(config_dir)

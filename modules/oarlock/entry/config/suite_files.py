@@ -20,7 +20,7 @@ MOST_BYTES, MOST_TASKS = 1_000_000, 1000
 
 
 @dataclass(frozen=True)
-class _Typed:
+class _SuiteEntry:
     """The keys of a task. At the top of the file, they stand for all tasks."""
 
     env: str | None = None
@@ -47,13 +47,13 @@ def read_suite(path: Path, own: EnvSettings, episodes: int) -> Suite:
         tasks = top.pop("tasks", None)
         if not isinstance(tasks, dict) or not 0 < len(tasks) <= MOST_TASKS:
             raise OarlockError(f"it needs a mapping called tasks, of 1 to {MOST_TASKS:,} names such as category/name.")
-        common, entries = build(top, "", _Typed), {}
+        common, entries = build(top, "", _SuiteEntry), {}
         for name, values in tasks.items():
             if not (isinstance(name, str) and name.isprintable() and all(map(str.strip, name.split("/")))):
                 raise OarlockError(f"the task name {name!r} must be one line of text, such as category/name.")
             if not isinstance(values or {}, dict):
                 raise OarlockError(f"tasks.{name} must be a mapping, such as {{env: Pendulum-v1}}.")
-            typed = build(top | (values or {}), f"tasks.{name}", _Typed)
+            typed = build(top | (values or {}), f"tasks.{name}", _SuiteEntry)
             env = own.elsewhere(typed.env, common.kwargs | typed.kwargs, typed.backend)
             env = env if typed.wrappers is None else dataclasses.replace(env, wrappers=typed.wrappers)
             entries[name] = Entry(env, typed.episodes or episodes, typed.max_steps)

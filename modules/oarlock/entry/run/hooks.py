@@ -7,7 +7,7 @@ from typing import Any
 from oarlock.core.progress import Progress
 from oarlock.core.protocols import Hook
 from oarlock.entry.config.plugins import has_methods
-from oarlock.entry.run.parts import ReportingParts, TrainingParts
+from oarlock.entry.run.assembly import Reporting, Training
 from oarlock.entry.run.setup import Setup
 from oarlock.logs import console
 from oarlock.logs.wandb import WandB
@@ -18,7 +18,7 @@ from oarlock.training.hooks.run_view import RunView
 from oarlock.training.hooks.videos import Clips, Videos
 
 
-def users_hooks(setup: Setup, training: TrainingParts, reporting: ReportingParts, stack: ExitStack) -> list[Any]:
+def users_hooks(setup: Setup, training: Training, reporting: Reporting, stack: ExitStack) -> list[Any]:
     """A collective, which makes the hooks that the config lists. They run before all others."""
     setup.job.world.gather(None)  # the folder exists
     view = RunView(setup.dir, training.own_agent, setup.job.world, reporting.logger)
@@ -31,8 +31,8 @@ def users_hooks(setup: Setup, training: TrainingParts, reporting: ReportingParts
 
 def reporting_hooks(
     setup: Setup,
-    training: TrainingParts,
-    reporting: ReportingParts,
+    training: Training,
+    reporting: Reporting,
     wandb: WandB | None,
     progress: Progress,
     stack: ExitStack,
@@ -57,7 +57,7 @@ def reporting_hooks(
         yield stack.enter_context(closing(console.ProgressBar(progress, width)))
 
 
-def _evaluations(setup: Setup, training: TrainingParts, reporting: ReportingParts) -> Iterator[Hook]:
+def _evaluations(setup: Setup, training: Training, reporting: Reporting) -> Iterator[Hook]:
     settings, tools = setup.settings.eval, (training.agent, reporting.scoreboard, training.stopwatch)
     if settings.episodes and training.plan.task.is_playable:
         yield Evaluation(reporting.evaluator, *tools, settings.every, settings.episodes)
@@ -66,7 +66,7 @@ def _evaluations(setup: Setup, training: TrainingParts, reporting: ReportingPart
         yield SuiteEvaluation(reporting.suite, *tools, settings.every, setup.dir, database)
 
 
-def _videos(setup: Setup, training: TrainingParts, reporting: ReportingParts) -> Iterator[Hook]:
+def _videos(setup: Setup, training: Training, reporting: Reporting) -> Iterator[Hook]:
     video = setup.settings.video
     tools = training.stopwatch, setup.job.watchdog.extended_timeout, setup.dir / "videos", video.every
     if video.enabled and setup.settings.eval.episodes and training.plan.task.is_playable:

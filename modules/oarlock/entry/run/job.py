@@ -60,8 +60,8 @@ def run_job(
             device = claim_device(settings.device, world, placement.local_rank)
             # These import JAX, so the mistakes above are reported sooner.
             from oarlock.entry.run import wiring
+            from oarlock.entry.run.assembly import open_reporting, open_training
             from oarlock.entry.run.outputs import Job
-            from oarlock.entry.run.parts import open_reporting, open_training
             from oarlock.entry.run.setup import check_setup
 
             job = Job(world, placement, device, watchdog, messages, program, list(overrides))

@@ -1,4 +1,4 @@
-"""Opens a run's folder, finds where the run stands, and puts its parts in the loop."""
+"""Opens a run's folder, finds where the run stands, and starts the loop."""
 
 import dataclasses
 import logging
@@ -10,7 +10,7 @@ from oarlock.core.progress import Progress
 from oarlock.core.protocols import Sink, Stateful
 from oarlock.entry.config.plugins import has_methods
 from oarlock.entry.run import hooks, outputs, restarts
-from oarlock.entry.run.parts import ReportingParts, TrainingParts
+from oarlock.entry.run.assembly import Reporting, Training
 from oarlock.entry.run.result import Run
 from oarlock.entry.run.setup import Setup
 from oarlock.entry.stopping import resume_command
@@ -24,7 +24,7 @@ from oarlock.training.guards import ReplicaCheck
 log = logging.getLogger(__name__)
 
 
-def run(setup: Setup, training: TrainingParts, reporting: ReportingParts, stop: loop.Stop, stack: ExitStack) -> Run:
+def run(setup: Setup, training: Training, reporting: Reporting, stop: loop.Stop, stack: ExitStack) -> Run:
     """Train to the end or to a stop, and close all that is on the `stack`."""
     world, watchdog = setup.job.world, setup.job.watchdog
     with stack:
@@ -69,9 +69,7 @@ def run(setup: Setup, training: TrainingParts, reporting: ReportingParts, stop: 
     return Run(setup.dir, status, reporting.logger.last_row)
 
 
-def _checkpointing(
-    setup: Setup, training: TrainingParts, reporting: ReportingParts, users_hooks: list[Any]
-) -> Checkpointing:
+def _checkpointing(setup: Setup, training: Training, reporting: Reporting, users_hooks: list[Any]) -> Checkpointing:
     # They are restored in this order, under the names that checkpoints have for them.
     saved: dict[str, Stateful] = {"curriculum": training.curriculum} if training.curriculum else {}
     saved |= {"agent": training.agent, "worker": training.collector, "envs": training.collector.envs}
@@ -81,7 +79,7 @@ def _checkpointing(
             saved[f"hook {number} {type(hook).__name__}"] = hook
     return Checkpointing(
         store=Checkpoints(setup.dir / "checkpoints", setup.job.world, training.context.slots),
-        parts=saved,
+        stateful=saved,
         logger=reporting.logger,
         models=reporting.models,
         sharing=reporting.sharing,
@@ -95,7 +93,7 @@ def _checkpointing(
 
 
 def _starting_point(
-    setup: Setup, training: TrainingParts, checkpointing: Checkpointing, folder: RunFolder | None
+    setup: Setup, training: Training, checkpointing: Checkpointing, folder: RunFolder | None
 ) -> Progress:
     """A collective, which restores everything if there is a checkpoint to go on from."""
     total, span = setup.settings.total_steps, setup.settings.schedule_steps or setup.settings.total_steps
@@ -126,7 +124,7 @@ def _starting_point(
 
 
 def _open_outputs(
-    setup: Setup, training: TrainingParts, folder: RunFolder, progress: Progress, reported: int, stack: ExitStack
+    setup: Setup, training: Training, folder: RunFolder, progress: Progress, reported: int, stack: ExitStack
 ) -> tuple[list[Sink], WandB | None]:
     """On rank 0: record the launch, print the banner, and open the logs, without what they hold past `reported`."""
     settings, job = setup.settings, setup.job

@@ -1,4 +1,4 @@
-"""What a sweep's words mean: its folder, its teams of ranks, and each job's settings."""
+"""What a sweep's overrides mean: its folder, its teams of ranks, and each job's settings."""
 
 import hashlib
 import itertools
@@ -109,7 +109,7 @@ class SweepPlan:
         return PlannedJob(name, [*self._fixed, *own, *place, f"resume={self.resume}"])
 
     def _saved(self) -> tuple[list[str], list[str]]:
-        """The sweep's words, and the keys that it sweeps."""
+        """The sweep's overrides, and the keys that it sweeps."""
         record = read_json(self.folder / RECORD, FORMAT)
         lists: Any = record.get("settings"), record.get("swept")
         if not all(

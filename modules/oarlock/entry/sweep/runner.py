@@ -130,7 +130,7 @@ class Sweep:
         return _Checked(job.name, str(folder), finished, f"{settings.agent['name']} {settings.env.id}")
 
     def _try_out(self, jobs: list[PlannedJob]) -> None:
-        """A collective that builds each job's parts, and so finds an agent that cannot drive an environment."""
+        """A collective that builds each job's agent, and so finds one that cannot drive its environment."""
         world, size = self._world, self.plan.team_size
         own = jobs[world.rank // size :: world.size // size]
         with world.in_teams(size):

@@ -49,7 +49,7 @@ def search(plan: SweepPlan, world: World, run_batch: RunBatch) -> None:
         return
     settings = plan.config.hydra.sweeper
     if not plan.swept and not settings.get("custom_search_space"):
-        raise OarlockError("A search needs something to search, such as 'agent.gamma=interval(0.9,0.999)'.")
+        raise OarlockError("A search needs something to search, such as 'KEY=interval(0.9,0.999)'.")
     plan.config.hydra.sweep.dir = str(plan.folder)
     if settings.get("sampler") and settings.sampler.get("seed", 0) is None:
         settings.sampler.seed = 0

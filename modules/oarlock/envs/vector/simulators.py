@@ -25,7 +25,7 @@ class Buffers(NamedTuple):
     slot: np.ndarray
     episode: np.ndarray  # the number of the slot's running episode
     task_index: np.ndarray  # of that episode
-    probabilities: np.ndarray  # of each lesson, for the next episode
+    probabilities: np.ndarray  # of each task, for the next episode
     obs: HostArrays
     action: np.ndarray  # as the policy gave it
     next_obs: HostArrays
@@ -33,7 +33,7 @@ class Buffers(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     info: HostArrays
-    agents: dict[str, np.ndarray]  # a team's outcome, agent by agent
+    agents: dict[str, np.ndarray]  # with many agents, each one's outcome
 
     @classmethod
     def zeros(cls, plan: Plan, slots: np.ndarray, info_fields: Mapping[str, Sequence[int]]) -> "Buffers":
@@ -88,7 +88,7 @@ class Simulators(Protocol):
     """One for each slot of some buffers."""
 
     def begin(self, positions: Sequence[int], carried: Sequence[Tree] = ()) -> None:
-        """Start the episodes whose numbers and lessons are in the buffers, each from its carried state if given."""
+        """Start the episodes whose numbers and tasks are in the buffers, each from its carried state if given."""
 
     def carried(self) -> list[dict[str, Tree]]:
         """For each slot, what its environment carries over: at the `start` of its episode, and `now`."""
@@ -203,7 +203,7 @@ class InProcess:
             array[position] = info_field(info, name, array.shape[1:], where)
 
     def _instance_for(self, position: int, slot: int, episode: int) -> "_Instance":
-        """The slot's instance, which is made anew if it has none, or if its lesson or that lesson's values change."""
+        """The slot's instance, which is made anew if it has none, or if its task or that task's values change."""
         curriculum, task_index, old = (
             self._plan.curriculum,
             int(self._buffers.task_index[position]),
@@ -217,7 +217,7 @@ class InProcess:
         place = self._places[position]
         env = curriculum.make(task_index, drawn, place) if curriculum else self._task.make(place)
         new = self._instances[position] = _Instance(env, (task_index, drawn), Carryover(env), {})
-        if old:  # normalizers go on, as all lessons share one policy
+        if old:  # normalizers go on, as all tasks share one policy
             new.carryover.restore(statistics_in(old.carryover.state()))
         return new
 
@@ -225,6 +225,6 @@ class InProcess:
 @dataclass
 class _Instance:
     env: Checked
-    made_for: tuple[int, dict[str, float]]  # the lesson, and the values drawn for it
+    made_for: tuple[int, dict[str, float]]  # the task, and the values drawn for it
     carryover: Carryover
     at_start: dict[str, Tree]  # what it had carried over when its episode began

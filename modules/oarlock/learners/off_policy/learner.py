@@ -12,10 +12,10 @@ from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
 from oarlock.core.types import Array, Metrics, Params, Rollout, State
 from oarlock.learners.context import Context
-from oarlock.learners.learner import MethodLearner, part_of, with_part
+from oarlock.learners.learner import MethodLearner
 from oarlock.learners.objectives import existing_weights
-from oarlock.learners.off_policy.experience import Experience
 from oarlock.learners.off_policy.method import OffPolicyMethod
+from oarlock.learners.off_policy.replay import Replay
 from oarlock.learners.off_policy.settings import OffPolicySettings
 from oarlock.learners.off_policy.update import Minibatches, OffPolicyState, OffPolicyUpdate
 from oarlock.maths import normalizers
@@ -43,8 +43,18 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
 
         normalize = settings.normalizes(context.task.observations)
         super().__init__(settings, context, method, normalize, settings.raw_observation_clip)
-        self._experience = Experience(settings, context, self._most_updates)
-        self.info_fields = self._experience.info_fields
+        self._replay = Replay(
+            context,
+            settings.buffer_size,
+            settings.rollout_steps,
+            settings.gamma,
+            settings.n_step,
+            settings.ignore_terminations,
+            settings.her,
+        )
+        if self._replay.relabels and settings.reward_clip:
+            raise OarlockError("agent.reward_clip does not apply to the rewards of hindsight replay. Set one to null.")
+        self.info_fields = self._replay.info_fields
         self._has_trained_policy = False  # from another run, and so better at collecting than random actions
 
         followed = (*existing_weights(method.target_weights, self._params, "target_weights"), "encoder")
@@ -53,15 +63,11 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         self._optimizer_state = self._optimizers.init(self._params)
         self._update = OffPolicyUpdate(method, self._objectives, self._optimizers)
         self._compiled_update = jax.jit(self._update.update)
-
-        # A row has an activation for each bias, in several passes and their gradients.
-        units = sum(x.size for path, x in jax.tree.leaves_with_path(self._params) if "bias" in str(path[-1]))
-        activations = _BYTES_PER_UNIT * units * settings.batch_size / context.slots.count
-        context.require_memory(activations, "An update", "agent.batch_size or the networks' sizes")
+        self._require_memory_for_updates()
 
     @property
     def replay_bytes(self) -> int:
-        return self._experience.buffer.nbytes
+        return self._replay.nbytes
 
     def policy_params(self, progress: Progress) -> Params:
         warming_up = progress.timesteps < self.settings.warmup_steps and not self._has_trained_policy
@@ -69,10 +75,9 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
 
     def learn(self, rollout: Rollout, progress: Progress) -> Metrics:
         self._store(rollout, progress)
-        count = self._updates_earned(progress.timesteps + self._iteration_steps) - self._updates_earned(
-            progress.timesteps
-        )
-        if count == 0 or self._experience.is_refilling:
+        earned_before = self._updates_earned(progress.timesteps)
+        count = self._updates_earned(progress.timesteps + self._iteration_steps) - earned_before
+        if count == 0 or self._is_refilling():
             return {}
         minibatches = self._minibatches()
         optimizer_state = self._optimizers.refreshed(self._params, self._optimizer_state, progress)
@@ -102,9 +107,7 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
             "targets": self._targets,
             "adam": self._optimizer_state,
         }
-        state = State(shared, [{} for _ in self.context.slots.ids])
-        state = with_part(state, "replay", self._experience.buffer.state())
-        return with_part(state, "method", self.method.state())
+        return State(shared, []).with_nested("replay", self._replay.state()).with_nested("method", self.method.state())
 
     def restore(self, state: State) -> None:
         shared = state.shared
@@ -113,9 +116,9 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         self._normalizer, self.grad_steps = shared["normalizer"], shared["grad_steps"]
         self._has_trained_policy = shared.get("has_trained_actor", False)
         if "method" in shared:
-            self.method.restore(part_of(state, "method"))
+            self.method.restore(state.nested("method"))
         if "replay" in shared:
-            self._experience.buffer.restore(part_of(state, "replay"))
+            self._replay.restore(state.nested("replay"))
         else:
             log.warning(
                 "The checkpoint holds no replay buffer. Updates pause until agent.warmup_steps of new steps are stored."
@@ -127,30 +130,44 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
 
     def _store(self, rollout: Rollout, progress: Progress) -> None:
         changed = self._with_rewards_to_learn_from(rollout, progress)
-        if self._experience.relabels and not np.array_equal(changed.reward, rollout.reward):
+        if self._replay.relabels and not np.array_equal(changed.reward, rollout.reward):
             raise OarlockError(
                 "Hindsight replay computes rewards anew, and would lose the method's changes to them. "
                 "Change batch.reward in the loss instead, or set agent.her=null."
             )
-        self._experience.add(changed)
+        self._replay.add(changed)
         raw_clip = self.settings.raw_observation_clip
         self._normalizer = normalizers.observe(self.context.comm, self._normalizer, rollout, raw_clip)
 
     def _updates_earned(self, timesteps: int) -> int:
         return math.floor(self._updates_per_step * max(0, timesteps - self.settings.warmup_steps))
 
+    def _is_refilling(self) -> bool:
+        """Whether the replay holds less than warm-up gives. After warm-up, a checkpoint must have left it out."""
+        return len(self._replay) < min(self.settings.warmup_steps / self.context.slots.count, self._replay.capacity)
+
     def _minibatches(self) -> Minibatches:
         """As many minibatches as an iteration can need, so that their shapes never change."""
-        rows = self.context.slots.deal(self.grad_steps, self._most_updates, self.settings.batch_size)
+        which = self.grad_steps, self._most_updates, self.settings.batch_size
+        transitions, valid = self._replay.sample(*which)
+        row_numbers = self.context.slots.deal(*which).number
         streams = np.arange(len(self.method.key_streams))[:, None]
         numbers = self.grad_steps + 1 + np.arange(self._most_updates)
         return Minibatches(
-            transitions=self._experience.sample(rows),
-            valid=rows.valid,
-            key_data=seeds.key_data(self.context.seed, "update", rows.number[:, None], streams),
+            transitions=transitions,
+            valid=valid,
+            key_data=seeds.key_data(self.context.seed, "update", row_numbers[:, None], streams),
             variant=self._update.variant_of(numbers),
             moves_targets=numbers % self.settings.target_every == 0,
         )
+
+    def _require_memory_for_updates(self) -> None:
+        context, rows = self.context, self.settings.batch_size / self.context.slots.count
+        sampled = self._most_updates * math.ceil(rows) * (4 * self._replay.step_bytes + 200)
+        context.require_memory(sampled, "An iteration's minibatches", "agent.batch_size or agent.rollout_steps")
+        # A row has an activation for each bias, in several passes and their gradients.
+        units = sum(x.size for path, x in jax.tree.leaves_with_path(self._params) if "bias" in str(path[-1]))
+        context.require_memory(_BYTES_PER_UNIT * units * rows, "An update", "agent.batch_size or the networks' sizes")
 
 
 def _by_update(histories: list[dict[str, Array]], variants: np.ndarray) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
 from oarlock.core.types import Array, Metrics, Params, Rollout, State
 from oarlock.learners.context import Context
-from oarlock.learners.learner import MethodLearner, part_of, with_part
+from oarlock.learners.learner import MethodLearner
 from oarlock.learners.method import Objective
 from oarlock.learners.on_policy.advice import Advice, Adviser, imitation_loss
 from oarlock.learners.on_policy.feed import Feed
@@ -57,9 +57,9 @@ class OnPolicyLearner(MethodLearner[OnPolicyMethod]):
         self._minibatches = sampler(settings, context.slots, context.seed, settings.segment_steps if in_segments else 1)
         self._feed = Feed(example, settings.rollouts_on_host)
         imitation = Objective(imitation_loss, trains=tuple(n for n in self._trained if n in (*self._acting, "encoder")))
-        update = VTraceUpdate if settings.vtrace else OnPolicyUpdate
-        parts = [*self._objectives, imitation], self._optimizers, self._minibatches, self._feed
-        self._compiled_update = compiled(update(method, *parts).update)
+        kind = VTraceUpdate if settings.vtrace else OnPolicyUpdate
+        update = kind(method, [*self._objectives, imitation], self._optimizers, self._minibatches, self._feed)
+        self._compiled_update = compiled(update.update)
         self._require_memory_for_update()
 
     def learn(self, rollout: Rollout, progress: Progress) -> Metrics:
@@ -93,8 +93,8 @@ class OnPolicyLearner(MethodLearner[OnPolicyMethod]):
     def state(self) -> State:
         shared = {"weights": self.weights(), "grad_steps": self.grad_steps} | self._optimizer_state
         state = State(shared, self._scaler.state().slots)
-        for name, part in {"method": self.method, **self.advisers}.items():
-            state = with_part(state, name, part.state())
+        for name, owner in {"method": self.method, **self.advisers}.items():
+            state = state.with_nested(name, owner.state())
         return state
 
     def restore(self, state: State) -> None:
@@ -105,9 +105,9 @@ class OnPolicyLearner(MethodLearner[OnPolicyMethod]):
         self._optimizer_state = self._optimizers.restored(self._optimizer_state, saved)
         self.grad_steps = state.shared["grad_steps"]
         self._scaler.restore(State(self._scaler.moments, state.slots))
-        for name, part in {"method": self.method, **self.advisers}.items():
+        for name, owner in {"method": self.method, **self.advisers}.items():
             if name in state.shared:
-                part.restore(part_of(state, name))
+                owner.restore(state.nested(name))
 
     def _optimizer_groups(self) -> dict[str, OptimizerGroup]:
         """One optimizer for all weights, but for those whose settings the method changes."""
@@ -118,9 +118,9 @@ class OnPolicyLearner(MethodLearner[OnPolicyMethod]):
                 groups[f"{name}_optimizer"] = OptimizerGroup((name,), settings, f"agent.{name}", prefix=f"{name}_")
             else:
                 shared.append(name)
-        return (
-            {_SHARED_OPTIMIZER: OptimizerGroup(tuple(shared), self.settings, "agent", prefix="")} if shared else {}
-        ) | groups
+        if not shared:
+            return groups
+        return {_SHARED_OPTIMIZER: OptimizerGroup(tuple(shared), self.settings, "agent", prefix=""), **groups}
 
     def _inputs(self, rollout: Rollout, progress: Progress, advice: dict[str, Advice]) -> Inputs:
         settings, seed, columns = self.settings, self.context.seed, self.context.slots.columns

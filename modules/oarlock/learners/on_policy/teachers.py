@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class _Typed:
+class _TeacherEntry:
     model: str
     action_weight: NonNegative = 1.0
     value_weight: NonNegative = 1.0
@@ -47,7 +47,7 @@ class Teacher:
     """
 
     def __init__(self, typed: str | dict[str, Any], key: str, span: int | None, fade: float, context: Context) -> None:
-        self._settings = build(typed if isinstance(typed, dict) else {"model": typed}, key, _Typed)
+        self._settings = build(typed if isinstance(typed, dict) else {"model": typed}, key, _TeacherEntry)
         self._span, self._fade, self._context, self._key = span, fade, context, key
         try:
             self._model = SavedModel(context.find_model(self._settings.model))

@@ -40,7 +40,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class TrainingParts:
+class Training:
     """What collects and learns."""
 
     plan: Plan
@@ -55,7 +55,7 @@ class TrainingParts:
 
 
 @dataclass(frozen=True)
-class ReportingParts:
+class Reporting:
     """What evaluates, logs and saves models."""
 
     evaluator: Evaluator
@@ -68,7 +68,7 @@ class ReportingParts:
     models: Models
 
 
-def open_training(setup: Setup, stack: ExitStack) -> TrainingParts:
+def open_training(setup: Setup, stack: ExitStack) -> Training:
     """Make this rank's agent and environments. What must be closed goes on the `stack`."""
     settings, world, stopwatch = setup.settings, setup.job.world, Stopwatch()
     task = _open_task(setup)
@@ -101,10 +101,10 @@ def open_training(setup: Setup, stack: ExitStack) -> TrainingParts:
     if parent and parent.normalizers and collector.stepped:
         collector.stepped.start_normalizers_from(parent.normalizers, slots.count)
     curriculum = Curriculum(plan, collector.stepped, world) if plan.curriculum and collector.stepped else None
-    return TrainingParts(plan, context, agent, own_agent, parent, card, collector, curriculum, stopwatch)
+    return Training(plan, context, agent, own_agent, parent, card, collector, curriculum, stopwatch)
 
 
-def open_reporting(setup: Setup, training: TrainingParts, stack: ExitStack) -> ReportingParts:
+def open_reporting(setup: Setup, training: Training, stack: ExitStack) -> Reporting:
     """Make the evaluators, the metrics logger and the saver of models. What must be closed goes on the `stack`."""
     settings, job, world = setup.settings, setup.job, setup.job.world
     agent, task, findings, scoreboard = training.agent, training.plan.task, Findings(), Scoreboard()
@@ -130,7 +130,7 @@ def open_reporting(setup: Setup, training: TrainingParts, stack: ExitStack) -> R
         agent, world, training.stopwatch, settings.log.every, scoreboard, findings, gauges, training.plan.env_ids
     )
     models = Models(agent, scoreboard, findings, setup.dir / "models", training.card)
-    return ReportingParts(evaluator, filmed, suite, scoreboard, sharing, monitor, logger, models)
+    return Reporting(evaluator, filmed, suite, scoreboard, sharing, monitor, logger, models)
 
 
 def _open_task(setup: Setup) -> Task:

@@ -1,4 +1,4 @@
-"""A small PettingZoo environment. Use it as env=pettingzoo:team_toys."""
+"""A small PettingZoo environment. Use it as env=pettingzoo:multi_agent_toys."""
 
 import numpy as np
 from gymnasium import spaces
