@@ -1,14 +1,21 @@
 import re
 import runpy
+import shlex
+from pathlib import Path
 
 import pytest
 
 import jobs
+import oarlock
+from oarlock import extend
 from oarlock.core.settings import leaves
 from oarlock.entry.config.composing import CONF
 from oarlock.entry.config.loading import load_config
 
 REFERENCE = (jobs.ROOT / "docs/config.md").read_text()
+API = runpy.run_path(jobs.ROOT / "docs/api_reference.py")
+PAGES = sorted([*jobs.ROOT.glob("*.md"), *jobs.ROOT.glob("docs/*.md")])
+RECIPES = "".join((jobs.ROOT / "docs" / name).read_text() for name in ("changing-a-loss.md", "new-agents.md"))
 
 
 def test_the_config_reference_is_what_the_yaml_says():
@@ -26,3 +33,36 @@ def test_the_table_for_stable_baselines3_names_real_keys():
         re.findall(r"`((?:agent|env|eval|checkpoint|log)\.[\w.]+)", (jobs.ROOT / "docs/from-sb3.md").read_text())
     )
     assert len(named) > 20 and named <= set(re.findall(r"^\| `(\S+)`", REFERENCE, re.MULTILINE))
+
+
+def test_the_api_reference_is_what_the_docstrings_say():
+    assert API["page"]() == (jobs.ROOT / "docs/api.md").read_text()
+
+
+def test_the_api_reference_explains_every_public_name():
+    names = " ".join(API["SECTIONS"].values()).split()
+    assert sorted(names) == sorted([*oarlock.__all__, *extend.__all__, "SavedPolicy"])
+    assert [name for name in names if not re.search('"""|  # ', API["definition"](name))] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text()):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], path
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", re.findall(r"^    oarlock (train .*)", RECIPES, re.MULTILINE))
+def test_a_recipe_trains_and_its_model_acts(command):
+    Path("conf/agent").mkdir(parents=True)
+    for name, code in re.findall(r"```\w+\n# (\S+)\n(.*?)```", RECIPES, re.DOTALL):
+        Path(name).write_text(code)
+    tiny = jobs.TINY_OFF_POLICY if re.search("agent=(sac|naf)", command) else jobs.TINY_PPO
+    jobs.cli(*shlex.split(command), *jobs.QUIET, *tiny, "total_steps=128", "run_dir=run")
+    env = jobs.task(re.search(r"env=(\S+)", command)[1]).make()
+    assert jobs.rows("run")[-1]["grad_steps"] >= 8
+    assert env.action_space.contains(oarlock.load_policy("run").act(env.reset(seed=0)[0]))

@@ -73,7 +73,11 @@ class DDPGPolicy(Policy):
 
 
 class DeepDeterministicPolicyGradient(OffPolicyMethod):
-    """The maths of DDPG and TD3. Its weights are `actor` and `critic`."""
+    """The maths of DDPG and TD3, with the equation numbers of arXiv:1509.02971 and of arXiv:1802.09477.
+
+    Its networks are `self.actor`, a `DeterministicActor`, and `self.critics`, a `Critics`. `critic_loss` trains the
+    weights `critic` and any encoder, and `actor_loss` trains the weights `actor`.
+    """
 
     settings_type = DDPG
     settings: DDPG

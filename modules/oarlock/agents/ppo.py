@@ -65,7 +65,11 @@ class PPOPolicy(ActorCriticPolicy):
 
 
 class ProximalPolicyOptimization(OnPolicyMethod):
-    """PPO's maths. Its weights are `actor` and `critic`, with `encoder` and `memory` if the run has those."""
+    """PPO's maths (Schulman et al. 2017), with the equation numbers of arXiv:1707.06347.
+
+    Its weights are `actor` and `critic`, with `encoder` and `memory` if the run has those. One objective, `loss`,
+    trains them all.
+    """
 
     settings_type = PPO
     settings: PPO

@@ -62,7 +62,12 @@ class SACPolicy(Policy):
 
 
 class SoftActorCritic(OffPolicyMethod):
-    """SAC's maths for continuous actions. Its weights are `actor`, `critic` and `temperature`."""
+    """SAC's maths for continuous actions (Haarnoja et al. 2018), with the equation numbers of arXiv:1812.05905.
+
+    Its networks are `self.actor`, a `SquashedActor`, and `self.critics`, a `Critics`. Its weights are `actor`, `critic`
+    and `temperature`. `critic_loss` trains the critics and any encoder, and `actor_loss` trains the rest. Its key
+    streams are `next_action`, `next_value`, `value`, `new_action` and `new_value`.
+    """
 
     settings_type = SAC
     settings: SAC
@@ -167,7 +172,10 @@ class SoftActorCritic(OffPolicyMethod):
 
 
 class DiscreteSoftActorCritic(SoftActorCritic):
-    """SAC's maths for one Discrete action. The critics value every action at once, so expectations are exact sums."""
+    """SAC's maths for one Discrete action (Christodoulou 2019), with the equation numbers of arXiv:1910.07207.
+
+    `self.actor` is an `Actor`, and the critics value every action at once, so expectations are exact sums.
+    """
 
     def setup(self) -> None:
         actions = self.context.task.actions

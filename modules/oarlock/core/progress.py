@@ -11,7 +11,7 @@ class Progress:
     schedule_steps: int  # the span of all schedules
     timesteps: int = 0  # the environment steps of the whole job so far
     previous: int = 0  # timesteps before the last iteration
-    iterations: int = 0  # those that are over
+    iterations: int = 0  # the iterations that are over
     pending: int = 0  # the steps of an iteration that has paused in its learning; they count once it is over
     pauses: int = 0  # of that iteration
 
@@ -37,7 +37,7 @@ class Progress:
         return replace(self, pending=self.pending + steps, pauses=self.pauses + 1)
 
     def due(self, period: int) -> bool:
-        """Whether it is time for work that has this period, and is done at the end in any case."""
+        """Whether the last iteration reached a multiple of `period`, or was the run's last."""
         return self.passed(period) or self.done
 
     def passed(self, period: int) -> bool:

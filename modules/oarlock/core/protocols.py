@@ -146,7 +146,10 @@ class Environments(Stateful, Protocol):
 
 
 class Hook(Protocol):
-    """Periodic work at the end of an iteration."""
+    """Periodic work at the end of an iteration, on every rank.
+
+    A hook that also has `state()` and `restore(state)` is checkpointed, and a `close()` is called when the run ends.
+    """
 
     def due(self, progress: Progress) -> bool:
         """Whether to run now. If the hook makes a collective call, the answer must be the same on every rank."""

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 def train(*overrides: str) -> Run:
     """Train with settings typed as on the command line. Under mpirun, every rank calls this.
 
-    In one process a failure raises. With more, it ends the job, because the other ranks could not go on.
+    In one process a failure raises. With several ranks it ends the job, because the others could not go on.
     """
     with listening(until_exit=False) as stop:
         from oarlock.entry.failures import whole_job
@@ -29,10 +29,10 @@ def train(*overrides: str) -> Run:
 def load_policy(
     model: str | Path, pick: Literal["latest", "best"] | None = None, metric: str = "reward", trust: bool = False
 ) -> "SavedPolicy":
-    """The policy in a model folder, a checkpoint, a run folder (its final model) or a W&B artifact. It needs no MPI.
+    """Load the policy of a model folder, a checkpoint, a run folder (its final model) or a W&B artifact.
 
-    With `pick`, `model` is a run or a folder of runs, and `metric` says what is best. With `trust`, it may import
-    modules that lie in the folder being opened.
+    With `pick`, `model` is a run or a folder of runs, and `metric` says what is best. With `trust`, modules that lie
+    in the folder being opened may be imported. Loading needs no MPI.
     """
     from oarlock.core.trust import distrusting
     from oarlock.policies.locating import locate_models

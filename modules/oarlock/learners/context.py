@@ -23,12 +23,12 @@ class Context:
     """What an agent or a method knows of its job: the ranks, the environments and the seed."""
 
     comm: Communicator
-    slots: Slots  # this rank's environments
+    slots: Slots  # `slots.count` is env.count, and `len(slots)` is the number of this rank's environments
     task: Task  # `task.observations.zeros(n)` is an example batch, and `task.actions.shape` an `ActionShape`
-    seed: int
+    seed: int  # of the run
     node_slots: int  # held by all ranks on this rank's node
     node_memory: int  # bytes that they may use between them
-    total_steps: int = 0
+    total_steps: int = 0  # the environment steps at which the run ends
     find_model: Callable[[str], Path] = Path  # the folder of what a user calls a model
     agent_name: str = "This agent"  # as the user chose it, for messages
     node_ranks: int = 1  # on this rank's node
@@ -53,7 +53,7 @@ class Context:
     def fresh_weights(self, initialize: Callable[[Array], Tree]) -> Tree:
         """The weights that `initialize(key)` gives for the run's seed. Every rank must call this.
 
-        All get those of rank 0, since linear algebra libraries round differently.
+        All ranks get the weights of rank 0, since linear algebra libraries round differently.
         """
 
         def draw(key_data: Array) -> Tree:

@@ -23,8 +23,9 @@ class Objective(NamedTuple):
 class Method(ABC):
     """An algorithm's maths: its networks, its policy and its losses. A learner does everything else.
 
-    The learner sets `settings`, `context` and `preprocessor`, and then calls `setup`. If a subclass is a dataclass,
-    its fields are the config keys `agent.method.NAME`.
+    The learner sets `settings`, `context` and `preprocessor`, and then calls `setup`. `settings` has an attribute for
+    each `agent.*` key, and its `actor_torso()` and `critic_torso()` make the hidden layers that the config describes.
+    If a subclass is a dataclass, its fields are the config keys `agent.method.NAME`.
     """
 
     settings_type: ClassVar[type] = LearnerSettings  # the agent that this method can be used with
@@ -33,7 +34,7 @@ class Method(ABC):
     settings: LearnerSettings  # the agent.* keys
     context: Context
     preprocessor: Preprocessor
-    policy: Policy  # which acts on observations that are already normalized and encoded
+    policy: Policy  # it acts on observations that are already normalized and encoded
     acting_weights: tuple[str, ...]  # the names of the weights that the policy needs
 
     @abstractmethod
@@ -43,13 +44,13 @@ class Method(ABC):
     def init(self, key: Array, obs: Observation) -> Params:
         """Fresh weights by name, from a random key and a batch of one observation.
 
-        This gives those of the shared encoder, if there is one. Extend it to add your networks.
+        The base class gives the weights of the shared encoder, if there is one. Extend it to add your networks.
         """
         return self.preprocessor.init(key, obs)
 
     @abstractmethod
     def objectives(self) -> list[Objective]:
-        """The losses. An update adds them up, and makes one optimizer step. Weights that none trains stay fixed."""
+        """The losses. An update adds them up, and makes one optimizer step. Untrained weights stay fixed."""
 
     def encode(self, params: Params, obs: Observation) -> Observation:
         """Pass a batch's normalized observations through the shared encoder, as is done before the policy acts."""
@@ -65,8 +66,8 @@ class Method(ABC):
     def scheduled_values(self, progress: Progress) -> Mapping[str, float]:
         """Numbers that may change from one iteration to the next, such as an exploration rate.
 
-        Losses, and the policy while it collects, find them in `params`. They are compiled only once, so they would
-        not notice a change in an attribute of the method. Evaluation and saved models act without these numbers.
+        Losses, and the policy while it collects, find these numbers in `params`. Both are compiled only once, so they
+        would not notice a change in an attribute of the method. Evaluation and saved models act without the numbers.
         """
         return {}
 
@@ -79,7 +80,10 @@ class Method(ABC):
         return rollout.reward
 
     def after_update(self, metrics: Metrics) -> Metrics:
-        """Look at an iteration's metrics, which are the same on all ranks, and return those to log."""
+        """Look at an iteration's metrics and return those to log. They are the same on all ranks.
+
+        A loss's metric is an array with its mean for each of the iteration's updates.
+        """
         return metrics
 
     def state(self) -> State:

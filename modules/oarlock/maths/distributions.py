@@ -113,9 +113,9 @@ class Categoricals(NamedTuple):
 
     @classmethod
     def from_logits(cls, logits: Array, choices: tuple[int, ...], mask: Array | None = None) -> "Categoricals":
-        """From logits [batch, len(choices) * max(choices)]; the spare ones of shorter choices are ignored.
+        """Make the distribution from logits [batch, len(choices) * max(choices)].
 
-        `mask` [batch, sum(choices)] is 0 for the values that cannot be drawn.
+        The spare logits of shorter choices are ignored. `mask` [batch, sum(choices)] is 0 for what cannot be drawn.
         """
         logits = logits.reshape(*logits.shape[:-1], len(choices), max(choices))
         if min(choices) < max(choices):

@@ -19,7 +19,10 @@ _ACTIVATIONS = {"tanh": jnp.tanh, "relu": nn.relu, "elu": nn.elu, "gelu": nn.gel
 
 
 class Torso(nn.Module):
-    """A multilayer perceptron, or SimBa (Lee et al. 2024) with one residual block for each entry of `hidden`."""
+    """The hidden layers that `agent.network` describes by default, from features [batch, n] to features.
+
+    They are a multilayer perceptron, or SimBa (Lee et al. 2024) with one residual block for each entry of `hidden`.
+    """
 
     kind: Literal["mlp", "simba"]
     hidden: tuple[Annotated[Count, Field(le=65_536)], ...]

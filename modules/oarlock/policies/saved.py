@@ -138,7 +138,8 @@ class SavedPolicy:
         """The action for `env.step`, from an observation as the environment gave it.
 
         Give the `info` if it holds the action mask. Entries that `agent.critic_only` named may be left out.
-        With many agents, all three are dicts by agent. One that was absent from the last call starts afresh.
+        With many agents, the observation, the info and the action are dicts by agent. An agent that was absent from
+        the last call starts with a fresh memory.
         """
         if info is None and self._model.mask_source == "info":
             warnings.warn(

@@ -16,15 +16,15 @@ class Actions:
     def __init__(self, space: spaces.Space) -> None:
         self.space: Any = space
         self.leaves = list(leaf_spaces(space, "Actions"))
-        self._obs_pairs = [
+        self._converters = [
             _Numbers(leaf) if isinstance(leaf, spaces.Box) else _Choices(leaf) for _, leaf in self.leaves
         ]
         self._nested = isinstance(space, spaces.Dict | spaces.Tuple)
-        self.bounded = all(part.bounded for part in self._obs_pairs if isinstance(part, _Numbers))
+        self.bounded = all(converter.bounded for converter in self._converters if isinstance(converter, _Numbers))
         size = 0
-        for part in sorted(self._obs_pairs, key=lambda part: isinstance(part, _Numbers)):
-            part.columns = slice(size, size := size + part.size)
-        self.shape = ActionShape(size, tuple(n for part in self._obs_pairs for n in part.choices))
+        for converter in sorted(self._converters, key=lambda converter: isinstance(converter, _Numbers)):
+            converter.columns = slice(size, size := size + converter.size)
+        self.shape = ActionShape(size, tuple(n for converter in self._converters for n in converter.choices))
 
     def zeros(self, *batch: int) -> np.ndarray:
         return np.zeros((*batch, self.shape.size), np.float32 if self.shape.numbers else np.int32)
@@ -32,8 +32,8 @@ class Actions:
     def to_env(self, actions: Array, xp: Any = np) -> Any:
         """From [n, size] to the space's own form, with n leading each array. `xp` is numpy or jax.numpy."""
         if not self._nested:
-            return self._obs_pairs[0].to_env(actions, xp)
-        arrays = (part.to_env(actions[:, part.columns], xp) for part in self._obs_pairs)
+            return self._converters[0].to_env(actions, xp)
+        arrays = (converter.to_env(actions[:, converter.columns], xp) for converter in self._converters)
         return map_leaves(self.space, self.space, lambda *_: next(arrays))
 
     def each(self, actions: np.ndarray) -> Sequence[Any]:
@@ -45,8 +45,10 @@ class Actions:
 
     def indices(self, batch: Any) -> np.ndarray:
         """The reverse of `to_env`, for actions that are all choices."""
-        parts = zip(self._obs_pairs, self.leaves, strict=True)
-        own = [np.reshape(leaf_at(batch, path), (-1, part.size)) - part.start for part, (path, _) in parts]
+        pairs = zip(self._converters, self.leaves, strict=True)
+        own = [
+            np.reshape(leaf_at(batch, path), (-1, converter.size)) - converter.start for converter, (path, _) in pairs
+        ]
         return np.concatenate(own, axis=1).astype(np.int32)
 
 

@@ -31,9 +31,9 @@ class OffPolicyBatch(NamedTuple):
 class OffPolicyMethod(Method):
     """A method that learns from a replay buffer. It needs no actor, and may have any number of losses.
 
-    Each loss is called as `loss(params, targets, batch)`. `targets` has a slowly following copy of each of the
-    `target_weights`, and of the encoder. While the run is within `agent.warmup_steps`, `params["warming_up"]` is true
-    for the policy, which should then act at random.
+    Each loss is called as `loss(params, targets, batch)`. `targets` has a slowly following copy of the encoder, and
+    of the weights that the attribute `target_weights` names. While the run is within `agent.warmup_steps`,
+    `params["warming_up"]` is true for the policy, which should then act at random.
     """
 
     settings_type: ClassVar[type] = OffPolicySettings

@@ -20,7 +20,7 @@ class Outputs(NamedTuple):
     distribution: Distribution
     value: Array  # [batch], in the units of the scaled rewards
     actor_features: Array  # [batch, width]: the actor's last hidden layer
-    critic_features: Array  # [batch, width]: the critic's
+    critic_features: Array  # [batch, width]: the critic's last hidden layer
     carry: Tree  # the memory after each row, or () without one
 
 
