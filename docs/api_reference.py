@@ -28,7 +28,7 @@ SECTIONS = {
     "Off-policy methods": (
         "OffPolicyMethod OffPolicyBatch SoftActorCritic DiscreteSoftActorCritic DeepDeterministicPolicyGradient"
     ),
-    "Networks": "Actor SquashedActor DeterministicActor Value Critics Torso Encoder features",
+    "Networks": "Actor SquashedActor DeterministicActor Value Critics Torso Encoder conv features",
     "Distributions": "Distribution Categoricals Gaussian SquashedGaussian normal split_keys uniform_actions",
     "Targets and rewards": "gae clipped_double_q truncated_quantiles ReturnScaler",
     "Agents from scratch": "Algorithm Agent Communicator mean_gradients Adam Replay Transitions",
@@ -37,16 +37,20 @@ SECTIONS = {
 # Members that Oarlock itself needs, but that are no promise to users.
 INTERNAL = {
     "SavedPolicy": "__init__",
-    "Progress": "previous pending pauses after paused to_checkpoint from_checkpoint",
+    "Progress": "turns previous pending pauses after paused to_checkpoint from_checkpoint",
     "Context": "node_slots node_memory node_ranks find_model agent_name require_memory claimed_bytes",
     "Method": "settings_type",
     "OnPolicyMethod": "settings_type",
     "OffPolicyMethod": "settings_type",
+    "Algorithm": "learns_from_datasets rate_ends_at_zero",
+    "Communicator": "seconds",
+    "Distribution": "batched",
+    "SquashedGaussian": "from_noise",
     "OnPolicyBatch": "advice",
     "ProximalPolicyOptimization": "settings policy",
     "SoftActorCritic": "settings",
     "DeepDeterministicPolicyGradient": "settings",
-    "Preprocessor": "clip raw_clip encoder critic_only init",
+    "Preprocessor": "clip raw_clip encoder critic_only set_apart",
 }
 _SPECIAL_METHODS = ("__init__", "__call__", "__len__")
 

@@ -15,11 +15,11 @@ from oarlock.extend import Actor, Adam, Array, Context, Metrics, Params, Progres
 @dataclass(frozen=True)
 class A2C(extend.Algorithm):
     rollout_steps: int
+    gamma: float
     gae_lambda: float
     entropy_weight: float
     learning_rate: float
     network: nn.Module
-    gamma: float = 0.99
 
     def learner(self, context: Context) -> "Learner":
         return Learner(self, context)

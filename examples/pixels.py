@@ -5,7 +5,7 @@ oarlock train env=oarlock/Catch-v0 total_steps=3e4 'agent.encoder={_target_:pixe
 
 import flax.linen as nn
 
-from oarlock.extend import Array, Observation
+from oarlock.extend import Array, Observation, conv
 
 
 class SmallCNN(nn.Module):
@@ -16,5 +16,5 @@ class SmallCNN(nn.Module):
     def __call__(self, obs: Observation) -> Array:
         x = obs["image"]  # [batch, height, width, channels], scaled to [0, 1]
         for _ in range(2):
-            x = nn.relu(nn.Conv(self.channels, (3, 3))(x))
+            x = nn.relu(conv(self.channels, size=3, pad=1)(x))  # nn.Conv works too, but trains more slowly on a CPU
         return nn.relu(nn.Dense(self.width)(x.reshape(len(x), -1)))

@@ -1,6 +1,6 @@
 """A new off-policy agent with no actor: double DQN (van Hasselt et al. 2016). conf/agent/q_learning.yaml names it.
 
-oarlock train --config-dir conf agent=q_learning env=CartPole-v1 total_steps=5e4
+oarlock train --config-dir conf agent=q_learning env=CartPole-v1 total_steps=3e4
 """
 
 from dataclasses import dataclass
@@ -28,6 +28,11 @@ from oarlock.extend import (
 )
 
 
+def best_action(values: Array, obs: Observation) -> Array:
+    """The legal action [batch, 1] with the highest of the values [batch, action]."""
+    return jnp.where(obs.get("action_mask", 1), values, -jnp.inf).argmax(axis=-1, keepdims=True)
+
+
 @dataclass(frozen=True)
 class EpsilonGreedy(Policy):
     """Rollouts, evaluation, videos, saved models and export all act through this."""
@@ -38,13 +43,14 @@ class EpsilonGreedy(Policy):
     def act(
         self, params: Params, carry: Tree, obs: Observation, first: Array, keys: Array, greedy: bool
     ) -> tuple[Array, Tree, dict[str, Array]]:
-        best = self.q(params["q"], obs)[0].argmax(axis=-1, keepdims=True)
+        best = best_action(self.q(params["q"], obs)[0], obs)
         if greedy:
             return best, carry, {}
         coin_keys, action_keys = split_keys(keys, 2)
         coin = jax.vmap(jax.random.uniform)(coin_keys)
         explores = params.get("warming_up", False) | (coin < params.get("epsilon", 0))
-        return jnp.where(explores[:, None], uniform_actions(action_keys, self.actions), best), carry, {}
+        random = uniform_actions(action_keys, self.actions, obs.get("action_mask"))
+        return jnp.where(explores[:, None], random, best), carry, {}
 
 
 @dataclass
@@ -73,7 +79,7 @@ class DoubleDQN(OffPolicyMethod):
         return {"epsilon": max(self.final_epsilon, 1 - progress.fraction / self.exploration_share)}
 
     def td_loss(self, params: Params, targets: Params, batch: OffPolicyBatch) -> Loss:
-        next_action = self.values(params, batch.next_obs).argmax(axis=-1, keepdims=True)
+        next_action = best_action(self.values(params, batch.next_obs), batch.next_obs)
         next_value = jnp.take_along_axis(self.values(targets, batch.next_obs), next_action, axis=-1)[:, 0]
         q = jnp.take_along_axis(self.values(params, batch.obs), batch.action, axis=-1)[:, 0]
         loss = optax.huber_loss(q - self.as_target(batch.reward + batch.discount * next_value))

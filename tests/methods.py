@@ -1,6 +1,6 @@
 """Users' methods, networks and agents, with one feature or one mistake each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import flax.linen as nn
 import jax
@@ -123,8 +123,30 @@ class Mistaken(ProximalPolicyOptimization):
     def rewards(self, params, rollout, progress):
         return rollout.reward.ravel() if self.mistake == "flat_rewards" else rollout.reward
 
+    def scheduled_values(self, progress):
+        return {"critic": 1.0} if self.mistake == "hiding" else {}
+
+    def after_update(self, metrics):
+        return None if self.mistake == "no_return" else metrics
+
     def state(self):
         return {} if self.mistake == "plain_state" else super().state()
+
+
+class OneStream(ProximalPolicyOptimization):
+    key_streams = "noise"
+
+
+class Forgetful(ProximalPolicyOptimization):
+    def setup(self):
+        super().setup()
+        self.policy = replace(self.policy, memory=None)
+
+
+class NormingLayers(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.BatchNorm(use_running_average=False)(features(x) if isinstance(x, dict) else x)
 
 
 class Unfinished(extend.OffPolicyMethod):

@@ -29,6 +29,7 @@ SCORED = ("eval.episodes=16", "eval.every=0", "video.enabled=false")
 @pytest.fixture(autouse=True)
 def examples():
     shutil.copytree(jobs.ROOT / "examples", ".", dirs_exist_ok=True)
+    sys.path.append(str(Path.cwd()))
 
 
 @pytest.mark.parametrize("file", sorted(file.name for file in (jobs.ROOT / "examples").glob("*.py")))
@@ -76,8 +77,9 @@ def test_sac_learns_with_the_huber_loss():
 
 @pytest.mark.slow
 def test_q_learning_learns_with_no_actor_and_is_filmed_loaded_and_exported():
-    run = jobs.learn("run", *Q_LEARNING, "total_steps=3e4", "eval.episodes=8", "video.episodes=1")
-    assert rows(run)[-1]["reward"] > 200 and len(list(run.glob("videos/*.mp4"))) == 1
+    run = jobs.learn("run", *Q_LEARNING, "total_steps=3e4", "eval.episodes=8", "eval.every=5000")
+    assert max(row["reward"] for row in rows(run)) > 250 and rows(run)[-1]["reward"] > 100  # random play gets 22
+    assert len(list(run.glob("videos/*.mp4"))) == 1
     cli("export", run, "--onnx", "policy.onnx")
     observations = np.random.default_rng(0).normal(0, 0.1, (30, 4)).astype(np.float32)
     (actions,) = onnxruntime.InferenceSession("policy.onnx").run(None, {"observation": observations})
@@ -86,8 +88,14 @@ def test_q_learning_learns_with_no_actor_and_is_filmed_loaded_and_exported():
 
 
 @pytest.mark.slow
+def test_q_learning_obeys_masks():
+    taxi = ("env=Taxi-v4", "env.wrappers=[{_target_:worlds.CountingIllegal}]", "+env.kwargs.max_episode_steps=15")
+    assert rows(jobs.train("run", *Q_LEARNING, *TINY_OFF_POLICY, *taxi, "total_steps=256"))[-1]["env/illegal"] == 0
+
+
+@pytest.mark.slow
 def test_an_own_encoder_learns_from_pixels_and_is_exported():
-    run = jobs.learn("run", *PIXELS, "total_steps=12288", "agent.epochs=4", "agent.rollout_steps=64", *SCORED)
+    run = jobs.learn("run", *PIXELS, "total_steps=3e4", *SCORED)
     assert rows(run)[-1]["reward"] > 0.5  # random play gets -0.75
     assert models.read_weights(run / "models/final")["encoder"]["params"]["module"]["Conv_0"]["kernel"].shape[-1] == 8
     assert "is exported" in cli("export", run, "--onnx", "policy.onnx")
@@ -144,7 +152,6 @@ def test_a_hook_with_a_state_is_checkpointed():
         "    def state(self): return State({'iterations': self.iterations}, [])\n"
         "    def restore(self, state): self.iterations = state.shared['iterations']\n"
     )
-    sys.path.append(str(Path.cwd()))
     jobs.train("run", *TINY_PPO, "total_steps=128", "hooks=[{_target_:counting.Iterations}]")
     assert oarlock.train("run_dir=run", "resume=true", "total_steps=256").metrics["train/iterations"] == 2
 

@@ -23,6 +23,7 @@ from oarlock.maths.distributions import (
 )
 from oarlock.maths.normalizers import ReturnScaler
 from oarlock.maths.returns import gae
+from oarlock.networks.convolution import conv
 from oarlock.networks.critics import Critics, clipped_double_q, truncated_quantiles
 from oarlock.networks.encoders import Encoder
 from oarlock.networks.heads import Actor, DeterministicActor, SquashedActor, Value, features
@@ -83,6 +84,7 @@ __all__ = [
     "Tree",
     "Value",
     "clipped_double_q",
+    "conv",
     "features",
     "gae",
     "mean_gradients",

@@ -23,7 +23,7 @@ def learner(*settings):
 @pytest.mark.slow
 @pytest.mark.parametrize(("ends", "lengths"), [(True, [2, 3]), (False, [5])])
 def test_a_lost_life_can_end_a_stored_episode(ends, lengths):
-    agent = learner(f"agent.ends_on_life_loss={ends}", "env.count=1")
+    agent = learner(f"agent.ends_on_life_loss={ends}", "env.count=1", "agent.held_out_every=0")
     obs, never, zeros = {"image": np.zeros((5, 1, 4, 4, 1), "u1")}, np.zeros((5, 1), bool), np.zeros((5, 1), "f4")
     first, lives = np.arange(5)[:, None] == 0, {"lives": np.array([[3], [2], [2], [2], [2]])}
     rollout = Rollout(obs, first, zeros[..., None].astype(int), {}, obs, zeros, never, never, lives, ~never, ())
@@ -50,10 +50,11 @@ def test_the_chosen_optimizer_makes_the_steps():
 @pytest.mark.slow
 def test_pooling_halves_each_side_of_what_the_actors_memory_reads():
     def inputs(pooling):
-        weights = learner(*MODEL_FREE, f"agent.actor.pooling={pooling}", "agent.frame_size=null").weights()["actor"]
-        return {x.shape[0] for x in jax.tree.leaves(weights) if x.shape[1:] == (4 * 64,)} - {64}
+        sizes = (f"agent.actor.pooling={pooling}", "agent.frame_size=null", "agent.actor.memory_size=5")
+        weights = jax.tree.leaves(learner(*MODEL_FREE, *sizes).weights()["actor"])
+        return max(len(x) for x in weights if x.shape[1:] == (4 * 5,))  # of the matrices that feed the four gates
 
-    assert (inputs(True), inputs(False)) == ({2 * 2 * 4}, set())  # without pooling there are 4 * 4 * 4 = 64
+    assert (inputs(True), inputs(False)) == (2 * 2 * 4, 4 * 4 * 4)
 
 
 def test_centered_features_ignore_a_plain_background():

@@ -8,7 +8,7 @@ import pytest
 import jobs
 from jobs import QUIET, TINY_OFF_POLICY, TINY_PPO, train
 from oarlock import OarlockError
-from oarlock.entry.run import parts
+from oarlock.entry.run import assembly
 from oarlock.ranks.placement import free_memory
 
 WIDE = ("env=oddities:Wide-v0", "agent.network.hidden=[4]")
@@ -18,7 +18,7 @@ REPLAY = ("agent=sac", *TINY_OFF_POLICY, *WIDE, "+env.kwargs.length=1", "agent.w
 
 @pytest.fixture
 def one_gibibyte(monkeypatch):
-    monkeypatch.setattr(parts, "free_memory", lambda: 2**30)
+    monkeypatch.setattr(assembly, "free_memory", lambda: 2**30)
 
 
 @pytest.mark.parametrize(

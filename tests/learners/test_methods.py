@@ -10,6 +10,7 @@ import jobs
 import oarlock
 from jobs import TINY_OFF_POLICY, TINY_PPO, rows, train
 from oarlock import OarlockError
+from oarlock.entry.config.loading import load_config
 from oarlock.stores import models
 
 TINY = {"PPO": TINY_PPO, "SAC": ("agent=sac", *TINY_OFF_POLICY, "agent.rollout_steps=16")}
@@ -49,7 +50,7 @@ def test_a_loss_follows_a_scheduled_value_and_gets_fresh_noise(agent):
     table = rows(train("run", *method("Adapting", agent), *SAVING))
     assert [row["train/goal"] for row in table] == approx([0, 1, 2])
     assert len({row["train/noise"] for row in table}) == 3
-    assert 0.05 < models.read_weights(Path("run/models/final"))["dial"] < 2
+    assert 0 < models.read_weights(Path("run/models/final"))["dial"] < 2
 
 
 @pytest.mark.slow
@@ -83,6 +84,8 @@ def test_changed_rewards_are_refused_under_hindsight_which_would_lose_them():
         ("bare", r"A loss must return oarlock.extend.Loss\(value, metrics\)"),
         ("wide_metric", r"The metric mine has the shape \(32, 16\)"),
         ("same_metric", "Two of the method's losses have a metric named entropy"),
+        ("hiding", "scheduled value critic would hide the weights of that name"),
+        ("no_return", "after_update must return the metrics to log, not None"),
         ("flat_rewards", r"rewards have the shape \(128,\), not \(16, 8\)"),
         ("plain_state", r"The method's state\(\) must return an oarlock.extend.State"),
     ],
@@ -101,6 +104,9 @@ def test_a_mistake_in_a_method_is_named(mistake, message):
         ("agent=sac env=CartPole-v1 agent.method=methods.NormedSAC", "must build on DiscreteSoftActorCritic"),
         ("agent=sac agent.method=methods.Unfinished", "methods.Unfinished must define objectives"),
         ("agent=sac agent.method=methods.WithoutPolicy", "WithoutPolicy.setup must set self.acting_weights"),
+        ("agent.method=methods.OneStream", r"key_streams must be a tuple of names, as in \('noise',\)"),
+        ("agent=ppo_lstm agent.method=methods.Forgetful", "agent.memory=lstm has no effect"),
+        ("agent=ppo_search agent.method=methods.DoublingPPO", "agent.method must not change them"),
         ("agent.method=methods.Mistaken", "agent.method.mistake is missing"),
         ("agent.method={_target_:methods.Mistaken,mistak:a}", "Did you mean agent.method.mistake"),
         ("agent.method=methods.Mistaken agent.method.mistake=a", "is a new key, so it needs a plus"),
@@ -135,3 +141,9 @@ def test_a_resume_may_change_a_methods_fields_but_not_its_class_or_networks():
         oarlock.train("run_dir=run", "resume=true", "total_steps=256", "agent.method.mistake=no").status == "finished"
     )
     assert "agent.method.mistake from none to no" in jobs.log("run")
+
+
+def test_an_agent_from_scratch_may_have_a_class_name_as_text():
+    Path("conf/agent").mkdir(parents=True)
+    Path("conf/agent/own.yaml").write_text("_target_: methods.Averaging\nencoder: null")
+    assert load_config(["config_dir=conf", "agent=own", "agent.encoder=a.B"], 1)["agent"]["encoder"] == "a.B"

@@ -10,7 +10,10 @@ import pytest
 import jobs
 import oarlock
 from jobs import TINY_OFF_POLICY, TINY_PPO, cli, rows, train
+from methods import DenseEncoder
 from oarlock import OarlockError
+from oarlock.extend import features
+from oarlock.networks.encoders import OwnEncoder
 from oarlock.stores import models
 
 AGENTS = {"ppo": TINY_PPO, "sac": ("agent=sac", *TINY_OFF_POLICY), "ddpg": ("agent=ddpg", *TINY_OFF_POLICY)}
@@ -68,6 +71,17 @@ def test_only_the_critic_reads_what_is_critic_only(settings):
     assert (layers(weights["actor"])[0][0], layers(weights["critic"])[0][0]) == (1, 3)
 
 
+def test_the_features_in_a_loss_leave_out_what_is_critic_only():
+    agent = jobs.learner(*TINY_PPO, "agent.critic_only=[secret]", env="toys:Secret-v0")
+    obs = agent.method.preprocessor.normalize(agent.weights(), agent.context.task.observations.zeros(1))
+    assert (features(obs).shape, features(obs, critic=True).shape) == ((1, 1), (1, 3))
+
+
+def test_an_own_encoder_passes_on_a_mask_that_is_all_there_is_to_see():
+    encoder, obs = OwnEncoder(DenseEncoder()), {"action_mask": np.float32([[1, 0]])}
+    assert encoder.init_with_output(jax.random.key(0), obs)[0].keys() == {"action_mask", "features"}
+
+
 @pytest.mark.slow
 def test_a_critic_learns_from_a_secret_that_the_saved_and_the_exported_policy_do_without():
     quick = ("agent.learning_rate=0.01", "total_steps=3840", "log.every=1", "eval.episodes=32", "video.enabled=false")
@@ -87,6 +101,8 @@ def test_a_critic_learns_from_a_secret_that_the_saved_and_the_exported_policy_do
         ((SECRET[0], "agent.critic_only=[secret,hint]"), "leaves the actor nothing to see"),
         ((*SECRET, *AGENTS["sac"], "agent.method=methods.PeekingSAC"), "a policy that chooses its actions by a critic"),
         (("agent.encoder=methods.FlatEncoder",), r"must return one array of features \[batch, n\]"),
+        (("agent.encoder=methods.NormingLayers",), "tried to update running statistics"),
+        (("agent.critic_network=methods.NormingLayers",), "tried to update running statistics"),
         (("agent.encoder={width:3}",), "agent.encoder needs a _target_"),
         (("+agent.critic_network.hiden=[3]",), "Did you mean agent.critic_network.hidden"),
         (("agent.critic_network.activation=soft",), "agent.critic_network.activation=soft is not valid"),

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from jax.flatten_util import ravel_pytree
 from pytest import approx
 
 from oarlock.core.progress import Progress
@@ -89,6 +90,19 @@ def test_optaxs_optimizers_go_downhill(name):
     optimizer = Optimizer(optimization(optimizer=name), params, "agent")
     moved = jax.jit(optimizer.step)(params, optimizer.init(params), jnp.array([1.0, 1, 1, 0, 0, 1]), 0.01)[0]
     assert (moved["bias"] < 1).all() and (jnp.diag(moved["kernel"]) < 1).all()
+
+
+@pytest.mark.parametrize("name", ["muon", "lamb"])
+def test_each_member_of_an_ensemble_is_stepped_as_if_it_were_alone(name):
+    def stepped(params, gradient):
+        optimizer = Optimizer(optimization(optimizer=name, max_grad_norm=None), params, "agent")
+        return jax.jit(optimizer.step)(params, optimizer.init(params), ravel_pytree(gradient)[0], 0.1)[0]
+
+    draw = np.random.default_rng(0).normal
+    both = [{"bias": jnp.float32(draw(size=(2, 3))), "kernel": jnp.float32(draw(size=(2, 4, 3)))} for _ in range(2)]
+    together, alone = stepped(*both), stepped(*jax.tree.map(lambda x: x[1], both))
+    for weight in ("bias", "kernel"):
+        np.testing.assert_allclose(together[weight][1], alone[weight], atol=1e-5)
 
 
 def test_accumulated_pieces_give_the_whole_gradient():

@@ -117,15 +117,14 @@ def test_a_rank_stays_awake_once_all_have_arrived():
         "import time, numpy as np\n"
         "from oarlock.ranks.launch import join\n"
         "world, naps, sleep = join(), [], time.sleep\n"
-        "sleep(0.3 * world.rank)\n"
-        "time.sleep = lambda seconds: (naps.append(time.time()), sleep(seconds))\n"
-        "arrived = time.time()\n"
+        "agree = world._agree\n"
+        "world._agree = lambda deed: (agree(deed), naps.append('all have arrived'))\n"
+        "sleep(1.0 * world.rank)\n"
+        "time.sleep = lambda seconds: (naps.append('nap'), sleep(seconds))\n"
         "assert world.host_sum(np.ones(1_700_000))[-1] == 2\n"
-        "during = list(naps)\n"
-        "print(sum(nap > max(last) for last in [world.gather(arrived)] for nap in during))\n"
+        "assert naps[-1] == 'all have arrived' and (naps[0] == 'nap' or world.rank == 1), naps\n"
     )
-    naps = launch(script="late.py", ranks=2, env={"MPIR_CVAR_CH4_CMA_ENABLE": "0"}).stdout.split()
-    assert sum(map(int, naps)) < 20  # it would be hundreds
+    launch(script="late.py", ranks=2, env={"MPIR_CVAR_CH4_CMA_ENABLE": "0"})
 
 
 def test_ranks_with_unequal_shares_of_cores_get_equal_threads():

@@ -40,7 +40,7 @@ def test_a_wait_outlasts_a_rank_that_works_but_not_one_that_is_gone():
         world.longest_wait = 2
         for _ in range(40 * world.rank):
             time.sleep(0.1)
-            world.pulse()
+            world.heartbeat()
         print(world.gather(world.rank), flush=True)
         time.sleep(100 * world.rank)
         world.gather(None)

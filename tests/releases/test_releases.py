@@ -39,7 +39,8 @@ def test_a_stored_model_acts_alike(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_stored_run_resumes_as_it_did_in_its_release(name):
-    run = oarlock.train(f"run_dir=runs/{name}", "resume=true", "total_steps=64")
+    moved = ["config_dir=conf"] * (name == "own")  # the run remembers where its study's configs were
+    run = oarlock.train(f"run_dir=runs/{name}", "resume=true", "total_steps=64", *moved)
     assert run.status == "finished" and "Resuming from step 32" in jobs.log(run.dir)
     assert "restart" not in jobs.log(run.dir)
     ours, theirs = STORE["outcome_of"](run.dir), EXPECTED[name]

@@ -48,3 +48,14 @@ def test_a_model_that_cannot_be_used_is_refused(card, message):
     with pytest.raises(OarlockError, match=message):
         oarlock.load_policy(".")
     assert not Path("made").exists()
+
+
+def test_keys_that_are_not_text_come_back_as_they_were():
+    counts = {3: np.ones(1), "3": 2, (np.int64(1), (0.5, "a")): 4}
+    write_tree(Path("tree"), {"counts": counts})
+    assert list(read_tree(Path("tree"))["counts"].items()) == list(counts.items())
+
+
+def test_a_key_that_cannot_be_saved_is_named():
+    with pytest.raises(OarlockError, match="counts has a bytes as a key"):
+        write_tree(Path("tree"), {"counts": {b"a": 1}})

@@ -18,19 +18,19 @@ def test_episodes_and_metrics_are_pooled_over_the_ranks_that_have_them():
         from oarlock.core.progress import Progress
         from oarlock.core.stopwatch import Stopwatch
         from oarlock.core.types import Episode
-        from oarlock.training.metrics import Journal
+        from oarlock.training.metrics import MetricsLogger
         from oarlock.training.monitor import Monitor
 
         agent = SimpleNamespace(grad_steps=5, weights=lambda: [np.zeros(1000, "f4")], replay_bytes=world.rank)
         monitor = Monitor(agent, world, ["a", "b", "a"], on_gpu=True)
-        journal = Journal(agent, world, Stopwatch(), monitor, every=10)
+        logger = MetricsLogger(agent, world, Stopwatch(), monitor, every=10)
         returns = [[1, 2, 3], [], [10]][world.rank]
         metrics = [{"mixed": 1}, {"mixed": 2.5, "rare": 7}, {"undefined": float("nan")}][world.rank]
-        journal.add_turn(metrics, [Episode(value, 1, None) for value in returns])
+        logger.add_iteration(metrics, [Episode(value, 1, None) for value in returns])
         os.environ["PATH"] = os.getcwd()
         time.sleep(1.0 * (world.rank == 1))
-        journal(Progress(100, 100).after(10))
-        row = journal.last_row
+        logger(Progress(100, 100).after(10))
+        row = logger.last_row
         assert (row["train/reward_mean"], row["train/reward_std"], row["episodes"]) == (4.0, 12.5**0.5, 4)
         assert (row["train/mixed"], row["train/rare"], row["grad_steps"]) == (1.75, 7, 5)
         assert not {"train/undefined", "train/success_rate_mean", "reward"} & row.keys()
@@ -39,7 +39,7 @@ def test_episodes_and_metrics_are_pooled_over_the_ranks_that_have_them():
         assert "system/node2/cpu_percent" not in row and row["system/node0/memory_bytes"] > 1e7
         assert 0.3 < row["system/wait_share"] < 0.8  # two of three ranks waited for the other
 
-        journal(Progress(100, 100).after(20))
-        assert journal.last_row["episodes"] == 4 and "train/reward_mean" not in journal.last_row
+        logger(Progress(100, 100).after(20))
+        assert logger.last_row["episodes"] == 4 and "train/reward_mean" not in logger.last_row
         """,
     )

@@ -15,3 +15,4 @@ learning_rate: 1e-3
 schedule: linear
 network:
   hidden: [64, 64]
+  layer_norm: true  # without it, the values grow without bound on CartPole

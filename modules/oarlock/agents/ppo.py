@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from pydantic import Field
 
+from oarlock.core.errors import OarlockError
 from oarlock.core.settings import Count, NonNegative, Positive
 from oarlock.core.types import Array, Loss, Observation, Params, Rollout, Tree
 from oarlock.learners.context import Context
@@ -15,6 +16,7 @@ from oarlock.learners.learner import chosen_method
 from oarlock.learners.method import Objective
 from oarlock.learners.on_policy.learner import OnPolicyLearner
 from oarlock.learners.on_policy.method import ActorCriticPolicy, OnPolicyBatch, OnPolicyMethod, Outputs
+from oarlock.learners.on_policy.recurrence import has_memory
 from oarlock.learners.on_policy.settings import OnPolicySettings
 from oarlock.maths.losses import kl_estimate
 from oarlock.maths.returns import gae
@@ -41,7 +43,12 @@ class PPO(OnPolicySettings):
 
     def learner(self, context: Context) -> OnPolicyLearner:
         method = chosen_method(self.method or ProximalPolicyOptimization(), OnPolicyMethod, self)
-        return OnPolicyLearner(self, context, method)
+        learner = OnPolicyLearner(self, context, method)
+        if self.memory != "none" and not has_memory(method):
+            raise OarlockError(f"agent.memory={self.memory} has no effect, as the method's policy has no carry.")
+        if self.critic and "critic" not in learner.weights():
+            raise OarlockError("agent.critic has no effect, as the method has no weights named critic.")
+        return learner
 
 
 @dataclass(frozen=True)

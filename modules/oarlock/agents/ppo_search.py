@@ -17,6 +17,7 @@ from oarlock.core.progress import Progress
 from oarlock.core.settings import Count, NonNegative
 from oarlock.core.types import SIMULATOR, Array, Rollout, State, Tree
 from oarlock.learners.context import Context
+from oarlock.learners.method import Method
 from oarlock.learners.on_policy.advice import Advice
 from oarlock.learners.on_policy.feed import flat_steps, nearest_divisor
 from oarlock.learners.on_policy.learner import OnPolicyLearner
@@ -38,6 +39,8 @@ class PPOSearch(PPO):
         if self.reward_clip:
             raise OarlockError("A search sums the environment's own rewards, so agent.reward_clip must be null.")
         learner = super().learner(context)
+        if type(learner.method).rewards is not Method.rewards:
+            raise OarlockError("A search sums the environment's own rewards, so agent.method must not change them.")
         search = TreeSearch(learner.policy, context.task, self.simulations, self.gamma)
         learner.advisers["search"] = _Adviser(search, self, context)
         learner.info_fields = {SIMULATOR: ()}

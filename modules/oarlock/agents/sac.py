@@ -207,7 +207,7 @@ class DiscreteSoftActorCritic(SoftActorCritic):
         return pi.expect(pool(q, self.settings.actor_follows)), pi.entropy()
 
     def target_entropy(self, batch: OffPolicyBatch) -> Array | float:
-        """`agent.target_entropy`, or half of the most there can be. Under a mask it shrinks as that most does."""
+        """`agent.target_entropy`, or half of the maximum entropy. Under a mask it shrinks as that maximum does."""
         chosen = self.settings.target_entropy
         target = 0.5 * math.log(self.choices) if chosen is None else chosen
         if MASK not in batch.obs:

@@ -16,6 +16,11 @@ class Progress:
     pauses: int = 0  # of that iteration
 
     @property
+    def turns(self) -> int:
+        """An older name for `iterations`."""
+        return self.iterations
+
+    @property
     def done(self) -> bool:
         """Whether the run has reached `total_steps`."""
         return self.timesteps >= self.total_steps

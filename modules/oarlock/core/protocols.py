@@ -16,7 +16,7 @@ class Communicator(Protocol):
 
     rank: int  # this process's number, from 0
     size: int  # the number of ranks
-    seconds: float  # spent in collectives so far
+    seconds: float  # the time spent in collectives so far
 
     def sum(self, flat: Array) -> Array:
         """Sum one float32 vector inside compiled code. Sums are made in the order in which they are written."""
@@ -64,30 +64,22 @@ class AgentDefaults:
 
     tolerates_odd_info = False  # whether one of the `info_fields` may arrive in another form, and then counts as NaN
     clips: Callable[[], Mapping[str, np.ndarray]] | None = None  # a method that gives RGB videos of its own, by name
-
-    @property
-    def replay_bytes(self) -> int:
-        """The memory that this rank's stored experience takes, for the logs."""
-        return 0
-
-    @property
-    def is_behind(self) -> bool:
-        """Whether the last iteration has more to learn. While it has, the loop calls `catch_up` and does not collect.
-
-        A run can be saved or stopped between those calls. The answer must be the same on every rank.
-        """
-        return False
+    replay_bytes: int = 0  # the memory that this rank's stored experience takes, for the logs
+    is_behind: bool = False  # whether the last iteration has more to learn; the same on every rank
 
     def catch_up(self, progress: Progress) -> Metrics:
-        """Make some more of the updates that the last iteration owes."""
+        """Make some more of the updates that the last iteration owes.
+
+        While `is_behind` is true, the loop calls this in place of collecting, and can save or stop between the calls.
+        """
         return {}
 
 
 class Agent(AgentDefaults, ABC):
     """One rank's learner, as the training loop sees it. Yours may inherit from this, or only have its members."""
 
-    policy: Policy  # which collects rollouts, is evaluated and is saved
-    steps_per_turn: int  # that each environment takes in an iteration
+    policy: Policy  # it collects rollouts, is evaluated and is saved
+    steps_per_turn: int  # the steps that each environment takes in an iteration
     grad_steps: int  # the optimizer steps so far
     info_fields: Mapping[str, tuple[int, ...]]  # the numeric `info` fields that rollouts must hold, by name and shape
 

@@ -90,6 +90,11 @@ def field_names(kind: Any) -> set[str]:
     return set(_fields(kind)) if dataclasses.is_dataclass(kind) else set()
 
 
+def has_methods(users_object: object, *names: str) -> bool:
+    """Whether a user's class or object has these methods. It need not inherit from anything that declares them."""
+    return all(callable(getattr(users_object, name, None)) for name in names)
+
+
 def _is_flax(kind: Any) -> bool:
     """Whether a class is a Flax module, found without importing Flax, which is slow."""
     return hasattr(kind, "init_with_output")

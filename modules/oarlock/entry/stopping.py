@@ -97,5 +97,5 @@ def _top_level_code() -> CodeType | None:
     return frame.f_code if frame else None
 
 
-def resume_command(ranks: int, overrides: list[str]) -> str:
-    return shlex.join([*(["mpirun", "-n", str(ranks)] if ranks > 1 else []), *overrides, "resume=true"])
+def resume_command(ranks: int, command: list[str]) -> str:
+    return shlex.join([*(["mpirun", "-n", str(ranks)] if ranks > 1 else []), *command, "resume=true"])

@@ -65,14 +65,14 @@ class Bin(NamedTuple):
         return f"{self.low:g}..{self.high - self.whole:g}"
 
 
-class CurriculumTask(NamedTuple):
+class TaskSpec(NamedTuple):
     name: str
     env: str | None
     kwargs: dict[str, Any]  # a Bin stands for a value that each episode draws
     weight: float
 
 
-def list_tasks(settings: CurriculumSettings) -> list[CurriculumTask]:
+def list_tasks(settings: CurriculumSettings) -> list[TaskSpec]:
     """Every combination of a task with one value or bin of each bucket."""
     buckets = [[(key, value) for value in _values(key, typed)] for key, typed in settings.buckets.items()]
     if (count := max(1, len(settings.tasks)) * math.prod(map(len, buckets))) > MOST_TASKS:
@@ -85,7 +85,7 @@ def list_tasks(settings: CurriculumSettings) -> list[CurriculumTask]:
         typed = build(entry, f"curriculum.tasks.{name}", _TaskEntry)
         for choice in itertools.product(*buckets):
             label = " ".join(" ".join([name, *(f"{key}={value}" for key, value in choice)]).split())
-            tasks.append(CurriculumTask(label, typed.env, typed.kwargs | dict(choice), typed.weight))
+            tasks.append(TaskSpec(label, typed.env, typed.kwargs | dict(choice), typed.weight))
     if len({task.name for task in tasks}) < len(tasks):
         raise OarlockError("curriculum.buckets has a value twice. Give curriculum.tasks weights to prefer one.")
     if not any(task.weight for task in tasks):
@@ -143,7 +143,7 @@ class CurriculumTasks:
             self._tasks[number] = self._made(self.all[number], 0.0)
         return self._tasks[number]
 
-    def _made(self, task: CurriculumTask, uniform: float) -> Task:
+    def _made(self, task: TaskSpec, uniform: float) -> Task:
         kwargs = {key: x.value(uniform) if isinstance(x, Bin) else x for key, x in task.kwargs.items()}
         return Task(self._base.settings.elsewhere(task.env, kwargs), self._base.home)
 

@@ -83,7 +83,7 @@ class MultiAgentEnv(gymnasium.Env):
             raise OarlockError(f"{self._name} has no agents after a reset.")
         self.last_infos: dict[Any, Any] = {}
         self._acting = np.zeros(len(self.agents), bool)
-        return self._sight(observations, {}, {}, {}, infos), self.last_infos[self.env.agents[0]]
+        return self._joint_step(observations, {}, {}, {}, infos), self.last_infos[self.env.agents[0]]
 
     def step(self, action: Any) -> tuple[JointStep, float, bool, bool, dict[str, Any]]:
         actions = {agent: action[self._numbers[agent]] for agent in self.env.agents}
@@ -91,18 +91,20 @@ class MultiAgentEnv(gymnasium.Env):
         if not all(isinstance(each, Mapping) for each in outcome):
             raise OarlockError(f"{self._name} gave a value from step that is not a dict by agent.")
         observations, rewards, terminations, truncations = outcome
-        joint_step = self._sight(observations, rewards, terminations, truncations, as_info(infos, self._name))
-        over = not (joint_step.acting & ~joint_step.terminated & ~joint_step.truncated).any()
-        truncated = over and bool(joint_step.truncated.any())
+        joint = self._joint_step(observations, rewards, terminations, truncations, as_info(infos, self._name))
+        over = not (joint.acting & ~joint.terminated & ~joint.truncated).any()
+        truncated = over and bool(joint.truncated.any())
         return (
-            joint_step,
-            float(joint_step.reward.mean()),
+            joint,
+            float(joint.reward.mean()),
             over and not truncated,
             truncated,
             self._mean_info() if over else {},
         )
 
-    def _sight(self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any) -> JointStep:
+    def _joint_step(
+        self, observations: Any, rewards: Any, terminations: Any, truncations: Any, infos: Any
+    ) -> JointStep:
         for agent in set(self.env.agents) - (self._numbers.keys() & observations.keys()):
             raise OarlockError(f"{self._name}'s agent {agent} has no observation, or is not among its possible_agents.")
 
@@ -140,13 +142,13 @@ def multi_agent_writer(observations: Observations, obs: Observation, fields: Map
     """Copies a `JointStep` into an environment's columns of `obs` and of those `fields`. Absent agents see zeros."""
     write_one = observations.writer(obs)
 
-    def write(position: int, joint_step: JointStep) -> None:
-        columns = slice(position * len(joint_step.acting), (position + 1) * len(joint_step.acting))
+    def write(position: int, joint: JointStep) -> None:
+        columns = slice(position * len(joint.acting), (position + 1) * len(joint.acting))
         for array in obs.values():
             array[columns] = 0
-        for number, observation in joint_step.observations.items():
+        for number, observation in joint.observations.items():
             write_one(columns.start + number, observation)
-        by_name = joint_step._asdict()
+        by_name = joint._asdict()
         for name, array in fields.items():
             array[columns] = by_name[name]
 

@@ -33,7 +33,7 @@ Watcher = Callable[[], None]  # called at an episode's start, and after each ste
 
 
 @dataclass
-class EpisodeRecording:
+class ActionLog:
     """What it takes to play an episode again. Actions are as the environment took them."""
 
     seed: int
@@ -48,7 +48,7 @@ class _Move(NamedTuple):
     ended: bool
 
 
-Keeper = Callable[[int, EpisodeRecording], None]  # takes each episode's number and trace, on the rank that played it
+Keeper = Callable[[int, ActionLog], None]  # takes each episode's number and log, on the rank that played it
 
 
 @dataclass(frozen=True)
@@ -142,9 +142,7 @@ class Evaluator:
         by_column = (by_lane[:, None] * agents_per_env + np.arange(agents_per_env)).ravel()
         running = dict(zip(numbers, envs, strict=False))
         episodes = dict.fromkeys(numbers, Episode(0.0, 0, None))
-        recordings = {
-            number: EpisodeRecording(evaluation_seed(self.task.settings, self._seed, number)) for number in numbers
-        }
+        recordings = {number: ActionLog(evaluation_seed(self.task.settings, self._seed, number)) for number in numbers}
 
         def require_finite_at(step: int) -> None:
             if not all(map(seems_finite, (rewards, *obs.values()))):

@@ -12,7 +12,7 @@ from oarlock.core.settings import describe
 from oarlock.envs.carryover import Carryover, Statistics
 from oarlock.envs.settings import EnvSettings, stored_settings
 from oarlock.envs.spaces.nested import map_leaves
-from oarlock.evaluation.evaluator import EpisodeRecording, Watcher
+from oarlock.evaluation.evaluator import ActionLog, Watcher
 from oarlock.stores.files import DamagedError, read_json, writing
 
 FORMAT = 3
@@ -20,11 +20,11 @@ SUFFIX = ".replay.json"
 
 
 def write_recording(
-    path: Path, model: str, settings: EnvSettings, recording: EpisodeRecording, normalizers: Statistics
+    path: Path, model: str, settings: EnvSettings, recording: ActionLog, normalizers: Statistics
 ) -> None:
-    replay = {"format": FORMAT, "model": model, "env": describe(settings, named=False)} | vars(recording)
+    content = {"format": FORMAT, "model": model, "env": describe(settings, named=False)} | vars(recording)
     with writing(path) as scratch:
-        scratch.write_text(json.dumps(to_plain(replay | {"normalizers": normalizers})) + "\n")
+        scratch.write_text(json.dumps(to_plain(content | {"normalizers": normalizers})) + "\n")
 
 
 class RecordedEpisode:

@@ -17,7 +17,7 @@ from oarlock.envs.episodes import evaluation_seed
 from oarlock.envs.settings import EnvSettings
 from oarlock.envs.space_checks import Spaces, require_fit
 from oarlock.envs.task import Task
-from oarlock.evaluation.evaluator import EpisodeRecording, EvalOptions, Evaluator
+from oarlock.evaluation.evaluator import ActionLog, EvalOptions, Evaluator
 from oarlock.evaluation.findings import Findings
 from oarlock.evaluation.recordings import SUFFIX, write_recording
 from oarlock.stores.results import Evaluated
@@ -95,7 +95,7 @@ class SuiteEvaluator:
             def file(number: int, index: int = index) -> Path | None:
                 return replays and replays / f"{f'task_{index}_' * bool(self.suite.name)}episode_{number}{SUFFIX}"
 
-            def keep(number: int, recording: EpisodeRecording, env: EnvSettings = entry.env) -> None:
+            def keep(number: int, recording: ActionLog, env: EnvSettings = entry.env) -> None:
                 write_recording(Path(str(file(number))), model, env, recording, self._findings.normalizers)
 
             with closing(self.evaluators[name]) as evaluator:

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Agent
-from oarlock.core.settings import TARGET, build, field_names, locate
+from oarlock.core.settings import TARGET, build, field_names, has_methods, locate
 from oarlock.learners.context import Context
 from oarlock.networks.torso import Torso
 
@@ -15,7 +15,6 @@ class AlgorithmDefaults:
 
     fixed_on_resume: ClassVar[tuple[str, ...]] = ()  # the keys that a checkpoint depends on, besides `network`
     learns_from_datasets: ClassVar[bool] = False  # whether it reads `context.task.dataset`
-    gamma: float = 1.0  # the discount, which a tree search in evaluation uses too
 
     @property
     def rate_ends_at_zero(self) -> bool:
@@ -41,6 +40,6 @@ def build_algorithm(agent: dict[str, Any]) -> Algorithm:
         unused = field_names(Torso) - field_names(locate(network[TARGET], f"agent.network.{TARGET}"))
         values["network"] = {name: value for name, value in network.items() if name not in unused}
     algorithm: Algorithm = build(values, "agent")
-    if "learner" not in dir(algorithm):
+    if not has_methods(algorithm, "learner"):
         raise OarlockError(f"agent.{TARGET} must name a dataclass with a learner method.")
     return algorithm

@@ -3,10 +3,11 @@
 By itself it would see only one rank's rows, with their padding, and the result would depend on the number of ranks.
 """
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
+import flax.errors
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,18 @@ from oarlock.core.protocols import Communicator
 from oarlock.core.types import Array
 from oarlock.optim.gradients import differentiable_sum
 from oarlock.optim.groups import BATCH_STATS
+
+
+@contextmanager
+def explaining_running_statistics() -> Iterator[None]:
+    """Within this block, a module that may not update its running statistics raises an error that says what to do."""
+    try:
+        yield
+    except flax.errors.ModifyScopeVariableError as error:
+        raise OarlockError(
+            "A module tried to update running statistics where it may not. agent.encoder and agent.network cannot have "
+            'any, so use LayerNorm there. In a method\'s loss, apply the module with mutable="batch_stats".'
+        ) from error
 
 
 def job_wide_batch_norm(comm: Communicator, valid: Array, pieces: int = 1) -> AbstractContextManager:

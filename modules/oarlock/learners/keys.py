@@ -13,8 +13,14 @@ OPEN_SECTIONS = ("agent.critic.", "agent.optimizer_kwargs.")
 CLASS_SECTIONS = ("agent.network.", "agent.critic_network.", "agent.encoder.", "agent.method.")
 # The weights that come with any that init_parts names, since the networks read observations through them.
 SHARED_WEIGHTS = ("normalizer", "encoder", "memory")
-SHAPING_KEYS = "agent.network and agent.normalize_observations"  # which a message names when weights do not fit
+# What a message names when a model's weights do not fit a new run.
+SHAPING_KEYS = "agent.network, critic_network, encoder, critic_only, method and normalize_observations"
 ABBREVIATION = ("lr", "learning_rate")  # which users type, for the hint at an unknown key
+
+
+def discount(agent: dict[str, Any]) -> float:
+    """The discount in an `agent` section, which models record and a tree search in evaluation uses."""
+    return agent.get("gamma", 1.0)
 
 
 def with_paths_changed(agent: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:

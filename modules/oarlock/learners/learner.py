@@ -1,22 +1,26 @@
 """What the on-policy and the off-policy learner have in common: a method, its weights and its state."""
 
 import copy
+from collections.abc import Mapping
 from typing import Generic, TypeVar
 
 import jax
 import numpy as np
 
+from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
 from oarlock.core.protocols import Agent
-from oarlock.core.types import Params, Rollout
+from oarlock.core.types import Metrics, Params, Rollout, Tree
 from oarlock.learners import objectives
+from oarlock.learners.batch_norm import explaining_running_statistics
 from oarlock.learners.context import Context
 from oarlock.learners.method import Method
 from oarlock.learners.settings import LearnerSettings
 from oarlock.maths import normalizers
 from oarlock.networks.encoders import make_encoder
 from oarlock.networks.preprocessing import CriticOnly, PreprocessedPolicy, Preprocessor
+from oarlock.optim.groups import has_batch_stats
 
 MethodT = TypeVar("MethodT", bound=Method)
 
@@ -50,10 +54,12 @@ class MethodLearner(Agent, Generic[MethodT]):
         method.settings, method.context = settings, context
         method.preprocessor = Preprocessor(settings.observation_clip, raw_clip, encoder, hidden)
         method.setup()
-        for name in sorted({"policy", "acting_weights"} - set(dir(method))):
-            raise OarlockError(f"{type(method).__name__}.setup must set self.{name}.")
+        _require_set_up(method)
 
-        self._params: Params = context.fresh_weights(lambda key: method.init(key, example))
+        with explaining_running_statistics():
+            self._params: Params = context.fresh_weights(
+                lambda key: method.init(key, method.preprocessor.set_apart(example))
+            )
         for name in self._params.keys() & _RESERVED_NAMES:
             raise OarlockError(f"The method's weights cannot be named {name}, since the learner's are.")
         if encoder and "encoder" not in self._params:
@@ -63,6 +69,9 @@ class MethodLearner(Agent, Generic[MethodT]):
         self._trained = [name for name in self._params if any(name in each.trains for each in self._objectives)]
         self._acting = objectives.existing_weights(method.acting_weights, self._params, "acting_weights")
         self.policy = policy = PreprocessedPolicy(method.preprocessor, method.policy)
+        if any(map(has_batch_stats, self._params.values())):
+            with explaining_running_statistics():
+                self._shapes_of_acting()
         if hidden:
             policy.require_blind_actor(self._params | self._constants(Progress(1, 1)), example)
 
@@ -81,7 +90,24 @@ class MethodLearner(Agent, Generic[MethodT]):
     def _constants(self, progress: Progress) -> Params:
         """What the policy and the losses find in `params`, besides the networks' weights."""
         scheduled = {name: np.float32(value) for name, value in self.method.scheduled_values(progress).items()}
+        for name in scheduled.keys() & {*self._params, *_RESERVED_NAMES}:
+            raise OarlockError(f"The method's scheduled value {name} would hide the weights of that name. Rename it.")
         return scheduled | {"normalizer": self._normalizer}
+
+    def _shapes_of_acting(self) -> tuple[Tree, Tree, Tree]:
+        """The shapes of the action, the carry and the extras that the policy gives for one observation."""
+        obs, carry, first = self.context.task.observations.zeros(1), self.policy.initial_carry(1), np.ones(1, bool)
+
+        def act(params: Params) -> tuple[Tree, Tree, Tree]:
+            return self.policy.act(params, carry, obs, first, seeds.as_keys(seeds.key_data(0, "act", 0)), False)
+
+        return jax.eval_shape(act, self.policy_params(Progress(1, 1)))
+
+    def _after_update(self, metrics: Metrics) -> Metrics:
+        logged = self.method.after_update(metrics)
+        if not isinstance(logged, Mapping):
+            raise OarlockError(f"The method's after_update must return the metrics to log, not {logged!r:.60}.")
+        return logged
 
     def _with_rewards_to_learn_from(self, rollout: Rollout, progress: Progress) -> Rollout:
         reward = np.asarray(self.method.rewards(self.weights(), rollout, progress), np.float32)
@@ -89,3 +115,13 @@ class MethodLearner(Agent, Generic[MethodT]):
             raise OarlockError(f"The method's rewards have the shape {reward.shape}, not {rollout.reward.shape}.")
         limit = self._reward_clip
         return rollout._replace(reward=reward.clip(-limit, limit) if limit else reward)
+
+
+def _require_set_up(method: Method) -> None:
+    name = type(method).__name__
+    try:
+        _ = method.acting_weights, method.policy
+    except AttributeError as error:
+        raise OarlockError(f"{name}.setup must set self.{error.name}.") from None
+    if isinstance(method.key_streams, str):
+        raise OarlockError(f"{name}.key_streams must be a tuple of names, as in ({method.key_streams!r},).")

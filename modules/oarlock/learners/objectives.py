@@ -8,6 +8,7 @@ import jax.numpy as jnp
 
 from oarlock.core.errors import OarlockError, suggest
 from oarlock.core.types import Array, Loss, Params, Tree
+from oarlock.learners.batch_norm import explaining_running_statistics
 from oarlock.learners.method import Objective
 
 _OPTIONAL_WEIGHTS = ("encoder", "memory")
@@ -50,7 +51,8 @@ def total_loss(
         if trains not in arguments:
             view = {name: x if name in trains else jax.lax.stop_gradient(x) for name, x in params.items()}
             arguments[trains] = (view, *inputs(view))
-        loss = _checked_loss(objective.loss(*arguments[trains]), rows)
+        with explaining_running_statistics():
+            loss = _checked_loss(objective.loss(*arguments[trains]), rows)
         for name in loss.metrics.keys() & metrics.keys():
             raise OarlockError(f"Two of the method's losses have a metric named {name}. Rename one.")
         total = loss.value if total is None else total + loss.value

@@ -17,7 +17,7 @@ class LearnerSettings(OptimizerSettings, Algorithm):
     """The `agent.*` keys of every agent that has a method. The defaults serve configs that lack these keys."""
 
     rollout_steps: Count
-    gamma: Share = field()
+    gamma: Share
     reward_clip: Positive | None
     observation_clip: Positive
     encoder: EncoderKind | nn.Module

@@ -15,6 +15,12 @@ _LAYOUT = ("NHWC", "HWIO", "NHWC")
 
 
 def conv(channels: int, size: int, stride: int = 1, pad: int = 0, **options: Any) -> nn.Conv:
+    """A `flax.linen.Conv` with a square kernel, for images [batch, height, width, channels].
+
+    Within an update on a CPU, its gradient is several times quicker than that of Flax's own layer. `pad` zeros are
+    added on each side, and `options`, such as `kernel_init`, go to Flax.
+    """
+
     def convolve(x: Array, kernel: Array, *_: Any, **__: Any) -> Array:
         return _convolve(x, kernel, stride, pad)
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from oarlock.core.errors import OarlockError
-from oarlock.core.types import Array, Observation
+from oarlock.core.types import MASK, Array, Observation
 from oarlock.envs.spaces.observations import IMAGE_RULE
 from oarlock.networks.convolution import conv
 from oarlock.networks.heads import Network, readable_parts
@@ -82,7 +82,7 @@ class OwnEncoder(Network[Observation]):
                 f"agent.encoder must return one array of features [batch, n]. For a batch of {batch}, "
                 f"{type(self.module).__name__} returned {jax.tree.map(jnp.shape, x)}."
             )
-        return {part: other for part, other in obs.items() if part not in inputs} | {"features": x}
+        return {part: other for part, other in obs.items() if part == MASK or part not in inputs} | {"features": x}
 
 
 def make_encoder(choice: EncoderKind | nn.Module, example: Observation) -> Encoder | OwnEncoder | None:

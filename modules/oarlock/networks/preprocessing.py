@@ -66,22 +66,22 @@ class Preprocessor:
         """Fresh weights for the encoder, under the name `encoder`, or none if there is no encoder."""
         if self.encoder is None:
             return {}
-        return {"encoder": self.encoder.init(jax.random.fold_in(key, 2), self._set_apart(obs))}
+        return {"encoder": self.encoder.init(jax.random.fold_in(key, 2), obs)}
 
     def normalize(self, params: Params, obs: Observation) -> Observation:
-        """Standardize the parts for which `params["normalizer"]` has statistics."""
-        return normalizers.normalize(params["normalizer"], obs, self.clip, self.raw_clip)
+        """Raw observations as a batch has them: standardized, and with what only critics read set apart."""
+        return self.set_apart(normalizers.normalize(params["normalizer"], obs, self.clip, self.raw_clip))
 
     def encode(self, params: Params, obs: Observation) -> Observation:
-        """Set apart what only critics read, and run the encoder if there is one."""
-        obs = self._set_apart(obs)
+        """Run the encoder, if there is one, on normalized observations."""
         return self.encoder.apply(params["encoder"], obs) if self.encoder else obs
 
     def __call__(self, params: Params, obs: Observation) -> Observation:
-        """Normalize and encode."""
+        """Normalize raw observations, and encode them."""
         return self.encode(params, self.normalize(params, obs))
 
-    def _set_apart(self, obs: Observation) -> Observation:
+    def set_apart(self, obs: Observation) -> Observation:
+        """Move the entries that `agent.critic_only` names into parts of their own."""
         return self.critic_only.set_apart(obs) if self.critic_only else obs
 
 

@@ -47,7 +47,7 @@ class Optimizers:
         """`params` with the trainable weights of some groups replaced."""
         replaced = {network: weights for group in groups.values() for network, weights in group.items()}
         return params | {
-            network: params[network] | weights if _has_batch_stats(params[network]) else weights
+            network: params[network] | weights if has_batch_stats(params[network]) else weights
             for network, weights in replaced.items()
         }
 
@@ -73,12 +73,12 @@ class Optimizers:
         return params, states, metrics
 
     def refreshed(self, params: Params, states: dict[str, Tree], progress: Progress) -> dict[str, Tree]:
-        """The states, with the anchors of `l2_to_initial` moved towards the weights if that is due."""
+        """The optimizers' states, with the anchors of `l2_to_initial` moved towards the weights if that is due."""
         groups = self.split(params)
         return {name: each.refreshed(groups[name], states[name], progress) for name, each in self._optimizers.items()}
 
     def restored(self, fresh: dict[str, Tree], saved: dict[str, Tree]) -> dict[str, Tree]:
-        """A checkpoint's states, which must have the form of the `fresh` ones."""
+        """Take over the optimizer states that a checkpoint has `saved`, if they have the form of the `fresh` ones."""
         if jax.tree.map(np.shape, saved) != jax.tree.map(np.shape, fresh):
             raise OarlockError(
                 "A resumed run cannot change which optimizers it has, or switch agent.l2_to_initial on or off. "
@@ -87,9 +87,10 @@ class Optimizers:
         return jax.device_put(saved)
 
 
-def _has_batch_stats(weights: Tree) -> bool:
+def has_batch_stats(weights: Tree) -> bool:
+    """Whether a network's weights include running statistics."""
     return isinstance(weights, dict) and BATCH_STATS in weights
 
 
 def _without_batch_stats(weights: Tree) -> Tree:
-    return {name: x for name, x in weights.items() if name != BATCH_STATS} if _has_batch_stats(weights) else weights
+    return {name: x for name, x in weights.items() if name != BATCH_STATS} if has_batch_stats(weights) else weights

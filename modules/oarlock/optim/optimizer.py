@@ -70,6 +70,7 @@ class _FromOptax:
         if settings.optimizer not in known:
             raise OarlockError(f"Unknown {key}.optimizer {settings.optimizer}. {suggest(settings.optimizer, known)}")
         self._settings, self._make = settings, known[settings.optimizer]
+        self._is_ensemble = _is_ensemble(params)
         ours = {"weight_decay": 0.0} | ({"eps": settings.adam_epsilon} if "adam" in settings.optimizer else {})
         accepted = inspect.signature(self._make).parameters
         self._kwargs = {name: value for name, value in ours.items() if name in accepted} | settings.optimizer_kwargs
@@ -101,7 +102,16 @@ class _FromOptax:
         return self._made(self._settings.learning_rate).init(params)
 
     def _made(self, rate: Array | float) -> optax.GradientTransformation:
-        return self._make(learning_rate=rate, **self._kwargs)
+        rule = self._make(learning_rate=rate, **self._kwargs)
+        # Muon, LAMB and others look at whole matrices, so each member must be stepped as a network of its own.
+        return optax.GradientTransformation(jax.vmap(rule.init), jax.vmap(rule.update)) if self._is_ensemble else rule
+
+
+def _is_ensemble(params: Tree) -> bool:
+    """Whether these are several networks' weights, stacked along a first axis as those of `Critics` are."""
+    weights = jax.tree.leaves_with_path(params)
+    biases = [x for path, x in weights if jax.tree_util.keystr(path[-1:], simple=True) == "bias"]
+    return any(bias.ndim == 2 for bias in biases) and len({x.shape[:1] for _, x in weights}) == 1
 
 
 def _takes_rate(value: Any) -> bool:

@@ -15,12 +15,16 @@ from oarlock.core.types import Tree
 from oarlock.stores.files import DamagedError, replacing
 
 _ARRAY = "__array__"
+_ITEMS = "__items__"  # of a dict whose keys are not all text, as JSON would make them
 
 
 def write_tree(path: Path, tree: Mapping[str, Tree]) -> None:
     arrays: dict[str, np.ndarray] = {}
 
     def outline(node: Tree, name: str) -> Any:
+        if isinstance(node, Mapping) and not all(isinstance(key, str) for key in node):
+            items = enumerate(node.items())
+            return {_ITEMS: [[_plain_key(key, name), outline(child, f"{name}/{at}")] for at, (key, child) in items]}
         if isinstance(node, Mapping):
             return {key: outline(child, f"{name}/{key}") for key, child in sorted(node.items())}
         if isinstance(node, list | tuple):
@@ -57,6 +61,8 @@ def read_tree(path: Path, keys: Iterable[str] | None = None) -> dict[str, Tree]:
                     return [fill(child) for child in node]
                 if not isinstance(node, dict):
                     return node
+                if _ITEMS in node:
+                    return {_hashable(key): fill(child) for key, child in node[_ITEMS]}
                 if _ARRAY not in node:
                     return {key: fill(child) for key, child in node.items()}
                 array = file.get_tensor(node[_ARRAY])
@@ -71,6 +77,19 @@ def read_tree(path: Path, keys: Iterable[str] | None = None) -> dict[str, Tree]:
             return {key: fill(outline[key]) for key in (outline if keys is None else keys)}
     except (OSError, SafetensorError, ValueError, LookupError, TypeError) as error:
         raise DamagedError(path, error) from error
+
+
+def _plain_key(key: Any, name: str) -> Any:
+    if isinstance(key, tuple):
+        return [_plain_key(each, name) for each in key]
+    plain = key.item() if isinstance(key, np.generic) else key
+    if not isinstance(plain, str | int | float | None):
+        raise OarlockError(f"{name[1:]} has a {type(key).__name__} as a key, where numbers, text and tuples are saved.")
+    return plain
+
+
+def _hashable(key: Any) -> Any:
+    return tuple(map(_hashable, key)) if isinstance(key, list) else key
 
 
 def checksum(tree: Tree) -> int:

@@ -67,14 +67,14 @@ class DiamondLearner(Agent):
         return sum(trainer.updates for trainer in self._trainers.values())
 
     @property
-    def replay_bytes(self) -> int:
+    def replay_bytes(self) -> int:  # type: ignore[override]
         return self._collection.nbytes if self._collection else 0
 
     def policy_params(self, progress: Progress) -> Tree:
         return {"actor": self._weights["actor"], "epsilon": np.float32(self.settings.epsilon * bool(self._collection))}
 
     @property
-    def is_behind(self) -> bool:
+    def is_behind(self) -> bool:  # type: ignore[override]
         return bool(self._owed)
 
     def learn(self, rollout: Rollout, progress: Progress) -> Metrics:

@@ -74,9 +74,9 @@ def play(world: World, located: Located, options: Namespace) -> None:
 
 
 def play_replay(path: Path, video: Path | None) -> None:
-    replay = RecordedEpisode(path)
-    with _showing(Task(replay.env), video) as (env, watch):
-        reward, length = replay.play(env, watch)
+    episode = RecordedEpisode(path)
+    with _showing(Task(episode.env), video) as (env, watch):
+        reward, length = episode.play(env, watch)
         print(f"{path}: return {reward} in {length} steps, as recorded")
 
 

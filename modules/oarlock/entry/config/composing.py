@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -59,12 +59,23 @@ def parse(word: str) -> Override:
     )
 
 
-def with_class_named(override: Override) -> Override:
-    """KEY=MODULE.CLASS as KEY={_target_:MODULE.CLASS}, so that the class's fields can be typed as keys below it."""
-    key, value = override.key_or_group, override.value()
-    if f"{key}." in agent_keys.CLASS_SECTIONS and isinstance(value, str) and re.fullmatch(r"\w+([.:]\w+)+", value):
-        return parse(f"{str(override.input_line).partition('=')[0]}={{{TARGET}:{value}}}")
-    return override
+def with_classes_named(overrides: Sequence[Override], agent_class: Callable[[list[Override]], Any]) -> list[Override]:
+    """Read KEY=MODULE.CLASS as KEY={_target_:MODULE.CLASS}, so that the class's fields can be typed as keys below it.
+
+    A user's own agent may want such a value as text. `agent_class` says which agent the other overrides choose.
+    """
+
+    def names_a_class(override: Override) -> bool:
+        is_section = f"{override.key_or_group}." in agent_keys.CLASS_SECTIONS
+        return is_section and bool(re.fullmatch(r"[A-Za-z_]\w*([.:]\w+)+", str(override.value())))
+
+    others = [each for each in overrides if not f"{each.key_or_group}.".startswith(agent_keys.CLASS_SECTIONS)]
+    if not any(map(names_a_class, overrides)) or not str(agent_class(others)).startswith("oarlock."):
+        return list(overrides)
+    return [
+        parse(str(each.input_line).replace("=", f"={{{TARGET}:", 1) + "}") if names_a_class(each) else each
+        for each in overrides
+    ]
 
 
 def _without_parentheses(key: str, value: str) -> str:

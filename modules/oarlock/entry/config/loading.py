@@ -16,7 +16,7 @@ from oarlock.compat import defaults_of_older_runs
 from oarlock.core.errors import OarlockError
 from oarlock.core.settings import TARGET
 from oarlock.core.trust import distrusting, opening
-from oarlock.entry.config.composing import GROUPS, Composer, as_text, config_folders, parse, with_class_named
+from oarlock.entry.config.composing import GROUPS, Composer, as_text, config_folders, parse, with_classes_named
 from oarlock.entry.config.tuning import LIKE, with_tuned_file
 from oarlock.learners import keys as agent_keys
 from oarlock.stores.files import DamagedError
@@ -50,13 +50,12 @@ def _absolute(name: Any) -> Any:
 
 
 def _load(overrides: Sequence[str], ranks: int) -> dict[str, Any]:
-    parsed = [parse(word) for word in overrides]
+    parsed = [parse(override) for override in overrides]
     for several in filter(Override.is_sweep_override, parsed):
         raise OarlockError(
             f"{several.input_line} has several values. Type a list as [a,b] and a number as 1000000 or 1e6, "
             "or add -m for a sweep."
         )
-    parsed = [with_class_named(override) for override in parsed]
     typed: dict[str, Any] = {override.key_or_group: override.value() for override in parsed}
     config_dir = str(config_folders(str(typed["config_dir"]))[0]) if typed.get("config_dir") else None
     compose = Composer(config_dir)
@@ -66,7 +65,9 @@ def _load(overrides: Sequence[str], ranks: int) -> dict[str, Any]:
             opening(run_dir)
             config_dir = config_dir if "config_dir" in typed else saved.get("config_dir")
             still_there = config_dir if config_dir and Path(config_dir).is_dir() else None
+            parsed = with_classes_named(parsed, lambda _: saved["agent"].get(TARGET))
             return _on_top_of(saved, parsed, Composer(still_there), ranks) | {"config_dir": config_dir}
+    parsed = with_classes_named(parsed, lambda others: compose(others)["agent"].get(TARGET))
     config = compose(parsed)
     if "tuned" not in typed:
         config = with_tuned_file(compose, parsed, config)

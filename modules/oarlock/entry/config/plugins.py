@@ -8,14 +8,9 @@ from typing import Any
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.plain import with_tuples
-from oarlock.core.settings import TARGET, locate
+from oarlock.core.settings import TARGET, has_methods, locate
 
 log = logging.getLogger(__name__)
-
-
-def has_methods(users_object: object, *names: str) -> bool:
-    """Whether a user's class or object has these methods. It need not inherit from anything that declares them."""
-    return all(callable(getattr(users_object, name, None)) for name in names)
 
 
 def factories(entries: Sequence[dict[str, Any]], key: str, first: str, methods: Sequence[str]) -> list[Callable]:

@@ -36,7 +36,10 @@ def find_suite(name: str, config_dir: str | None) -> Path:
     known = {file.stem: file for folder in config_folders(config_dir)[::-1] for file in folder.glob("suite/*.yaml")}
     path = Path(name).expanduser()
     if not path.is_file() and name not in known:
-        raise OarlockError(f"Suite {name} is no file, and no name in a config directory. {suggest(name, known)}")
+        hint = suggest(name, known)
+        if config_dir and not Path(config_dir).is_dir():
+            hint = f"The run's config directory {config_dir} is gone. Name its new place with --config-dir."
+        raise OarlockError(f"Suite {name} is no file, and no name in a config directory. {hint}")
     return path.absolute() if path.is_file() else known[name]
 
 

@@ -23,6 +23,7 @@ from oarlock.evaluation.evaluator import EvalOptions, Evaluator
 from oarlock.evaluation.findings import Findings
 from oarlock.evaluation.scoreboard import Scoreboard
 from oarlock.evaluation.suites import SuiteEvaluator
+from oarlock.learners import keys as agent_keys
 from oarlock.learners.context import Context
 from oarlock.policies.locating import folder_of
 from oarlock.policies.saved import model_card
@@ -88,7 +89,7 @@ def open_training(setup: Setup, stack: ExitStack) -> Training:
         "agent": settings.agent["name"],
         "seed": settings.seed,
         "max_steps": settings.eval.max_steps,
-        "gamma": setup.algorithm.gamma,
+        "gamma": agent_keys.discount(setup.config["agent"]),
         **lineage,
         **model_card(agent.policy, task),
         "agent_settings": setup.config["agent"],
@@ -110,7 +111,7 @@ def open_reporting(setup: Setup, training: Training, stack: ExitStack) -> Report
     agent, task, findings, scoreboard = training.agent, training.plan.task, Findings(), Scoreboard()
     sharing = Sharing(task, training.collector.stepped, training.context.slots, findings, world)
 
-    options = EvalOptions(not settings.eval.sample, settings.eval.search, setup.algorithm.gamma)
+    options = EvalOptions(not settings.eval.sample, settings.eval.search, training.card["gamma"])
     limits = settings.seed, settings.eval.max_steps
     evaluator = filmed = Evaluator(task, agent.policy, world, *limits, eval_options=options, findings=findings)
     stack.callback(evaluator.close)

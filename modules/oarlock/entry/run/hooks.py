@@ -6,7 +6,7 @@ from typing import Any
 
 from oarlock.core.progress import Progress
 from oarlock.core.protocols import Hook
-from oarlock.entry.config.plugins import has_methods
+from oarlock.core.settings import has_methods
 from oarlock.entry.run.assembly import Reporting, Training
 from oarlock.entry.run.setup import Setup
 from oarlock.logs import console

@@ -8,7 +8,7 @@ from typing import Any
 from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
 from oarlock.core.protocols import Sink, Stateful
-from oarlock.entry.config.plugins import has_methods
+from oarlock.core.settings import has_methods
 from oarlock.entry.run import hooks, outputs, restarts
 from oarlock.entry.run.assembly import Reporting, Training
 from oarlock.entry.run.result import Run

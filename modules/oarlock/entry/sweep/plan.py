@@ -112,9 +112,7 @@ class SweepPlan:
         """The sweep's overrides, and the keys that it sweeps."""
         record = read_json(self.folder / RECORD, FORMAT)
         lists: Any = record.get("settings"), record.get("swept")
-        if not all(
-            isinstance(overrides, list) and all(isinstance(word, str) for word in overrides) for overrides in lists
-        ):
+        if not all(isinstance(each, list) and all(isinstance(item, str) for item in each) for each in lists):
             raise DamagedError(self.folder / RECORD, "it does not list its settings")
         return lists[0], lists[1]
 

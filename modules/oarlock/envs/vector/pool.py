@@ -18,13 +18,8 @@ class Pool:
     """`Simulators` that step in threads."""
 
     def __init__(self, plan: Plan, buffers: Buffers, threads: int, heartbeat: Heartbeat) -> None:
-        self._plan, self._task, self._buffers, self._threads, self._heartbeat = (
-            plan,
-            plan.task,
-            buffers,
-            threads,
-            heartbeat,
-        )
+        self._plan, self._task, self._buffers = plan, plan.task, buffers
+        self._threads, self._heartbeat = threads, heartbeat
 
     def begin(self, positions: Sequence[int], carried: Sequence[Tree] = ()) -> None:
         """All slots begin, whichever are named. None can be in mid-episode, as none can be replayed."""

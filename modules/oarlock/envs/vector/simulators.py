@@ -204,11 +204,8 @@ class InProcess:
 
     def _instance_for(self, position: int, slot: int, episode: int) -> "_Instance":
         """The slot's instance, which is made anew if it has none, or if its task or that task's values change."""
-        curriculum, task_index, old = (
-            self._plan.curriculum,
-            int(self._buffers.task_index[position]),
-            self._instances.get(position),
-        )
+        curriculum, old = self._plan.curriculum, self._instances.get(position)
+        task_index = int(self._buffers.task_index[position])
         drawn = self._plan.drawn(slot, episode, task_index) if curriculum else {}
         if old and old.made_for == (task_index, drawn):
             return old

@@ -22,10 +22,8 @@ class SteppedGroup:
         """The buffers are those of the rank's slots from position `start` on."""
         n, self._agents_per_env, agents = len(buffers.slot), plan.task.agents_per_env, buffers.agents
         self.simulators, self.buffers, self._plan = simulators, buffers, plan
-        self.positions, self.columns = (
-            slice(start, start + n),
-            slice(start * self._agents_per_env, (start + n) * self._agents_per_env),
-        )
+        self.positions = slice(start, start + n)
+        self.columns = slice(start * self._agents_per_env, (start + n) * self._agents_per_env)
         self.obs, self.first, self.acting = buffers.obs, agents.get("first", np.ones(n, bool)), agents.get("acting")
         by_column = buffers._asdict() | agents
         outcome = by_column["reward"], by_column["terminated"], by_column["truncated"]

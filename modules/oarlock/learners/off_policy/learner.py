@@ -40,6 +40,7 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         if settings.updates_per_turn:
             self._updates_per_step = Fraction(settings.updates_per_turn, self._iteration_steps)
         self._most_updates = math.ceil(self._updates_per_step * self._iteration_steps)
+        self._has_trained_policy = False  # from another run, and so better at collecting than random actions
 
         normalize = settings.normalizes(context.task.observations)
         super().__init__(settings, context, method, normalize, settings.raw_observation_clip)
@@ -55,7 +56,6 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         if self._replay.relabels and settings.reward_clip:
             raise OarlockError("agent.reward_clip does not apply to the rewards of hindsight replay. Set one to null.")
         self.info_fields = self._replay.info_fields
-        self._has_trained_policy = False  # from another run, and so better at collecting than random actions
 
         followed = (*existing_weights(method.target_weights, self._params, "target_weights"), "encoder")
         self._targets = {name: weights for name, weights in self._params.items() if name in followed}
@@ -66,7 +66,7 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         self._require_memory_for_updates()
 
     @property
-    def replay_bytes(self) -> int:
+    def replay_bytes(self) -> int:  # type: ignore[override]
         return self._replay.nbytes
 
     def policy_params(self, progress: Progress) -> Params:
@@ -90,7 +90,7 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         self._params, self._targets, self._optimizer_state = state
         self.grad_steps += count
         metrics = _by_update(histories, np.asarray(minibatches.variant[:count]))
-        return self.method.after_update({**metrics, "learning_rate": self.settings.rate(progress)})
+        return self._after_update({**metrics, "learning_rate": self.settings.rate(progress)})
 
     def load_weights(self, weights: Params) -> None:
         super().load_weights(weights)

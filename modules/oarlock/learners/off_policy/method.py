@@ -45,7 +45,7 @@ class OffPolicyMethod(Method):
         target_weights = ()
 
     def optimizer_changes(self, weights: str) -> Mapping[str, Any]:
-        """As for any method. The weights named `actor` get `agent.actor_learning_rate` and `actor_weight_decay`."""
+        """By default, the weights named `actor` differ: by `agent.actor_learning_rate` and `actor_weight_decay`."""
         of_actor = {
             "learning_rate": self.settings.actor_learning_rate,
             "weight_decay": self.settings.actor_weight_decay,

@@ -79,7 +79,7 @@ class OnPolicyLearner(MethodLearner[OnPolicyMethod]):
         metrics["explained_variance"] = outcome.explained_variance
         for name, group in self._optimizers.groups.items():
             metrics[f"{group.prefix}learning_rate"] = inputs.rates[name]
-        return self.method.after_update(metrics)
+        return self._after_update(metrics)
 
     def weights(self) -> Params:
         return super().weights() | {"reward_scale": self._scaler.moments}
@@ -159,7 +159,8 @@ class OnPolicyLearner(MethodLearner[OnPolicyMethod]):
             return jax.ShapeDtypeStruct((*shape, *x.shape), x.dtype)
 
         obs, flag, reward = task.observations.zeros(), np.zeros((), bool), np.zeros((), np.float32)
-        step = Rollout(obs, flag, task.actions.zeros(), {}, obs, reward, flag, flag, {}, flag, None)
+        extras = jax.tree.map(lambda like: np.zeros(like.shape[1:], like.dtype), self._shapes_of_acting()[2])
+        step = Rollout(obs, flag, task.actions.zeros(), extras, obs, reward, flag, flag, {}, flag, None)
         rollout = jax.tree.map(steps, step)._replace(carry=self.policy.initial_carry(shape[1]))
         state, inputs = OnPolicyState(self._params, self._optimizer_state), self._inputs(rollout, Progress(1, 1), {})
         program = self._compiled_update.lower(state, inputs).compile()
