@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -41,7 +42,8 @@ def test_an_example_uses_only_public_names(file):
         if isinstance(node, ast.Import):
             assert all(alias.name in public or not alias.name.startswith("oarlock") for alias in node.names)
         if isinstance(node, ast.Attribute):
-            assert node.attr.startswith("__") or not node.attr.startswith("_") or file == "docking.py"
+            is_private = re.match("_[a-z]", node.attr) and node.attr != "_replace"  # which any named tuple has
+            assert not is_private or file == "docking.py"
 
 
 @pytest.mark.slow

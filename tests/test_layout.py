@@ -34,7 +34,8 @@ def test_the_entry_layer_names_no_key_of_an_agent():
     trees = [ast.parse(file.read_text()) for file in (PACKAGE / "entry").rglob("*.py")]
     texts = [node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)]
     named = {word for text in texts for word in re.findall(r"^\w+$|(?<=agent\.)\w+", str(text))}
-    assert named & keys <= {"name", "reward", "memory"}  # the chosen file's name, a log column and a kind of resource
+    # These mean other things there: the chosen file's name, a log column, a kind of resource, and Optuna's sampler.
+    assert named & keys <= {"name", "reward", "memory", "sampler"}
 
 
 @pytest.mark.parametrize("agent", ["sac", "ddpg", "diamond"])

@@ -1,3 +1,4 @@
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
@@ -32,7 +33,7 @@ def test_the_samplers_steps():
         return y / 2
 
     assert [diffusion.descend(halve, 2.0, 2.0, 1.0, heun) for heun in (False, True)] == [1.5, 1.375]
-    assert diffusion.descend(halve, 2.0, 2.0, np.float32(0), heun=True) == 1
+    assert diffusion.descend(halve, 2.0, 2.0, jnp.float32(0), heun=True) == 1
     assert diffusion.churned(1.0, 4.0, 0.25, noise=2.0) == approx((1 + 2 * 3, 5))
     assert diffusion.quantize(np.array([-3, 0.005, 3])).tolist() == approx([-1, 1 / 255, 1], 1e-4)
 

@@ -3,7 +3,7 @@
 They mean the same in any agent that has them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 PER_RANK = ("agent.minibatch_size", "agent.batch_size", "agent.buffer_size")  # with scale_with_ranks
@@ -16,11 +16,12 @@ SHARED_WEIGHTS = ("normalizer", "encoder", "memory")
 # What a message names when a model's weights do not fit a new run.
 SHAPING_KEYS = "agent.network, critic_network, encoder, critic_only, method and normalize_observations"
 ABBREVIATION = ("lr", "learning_rate")  # which users type, for the hint at an unknown key
+DISCOUNT = "gamma"  # which a model's card records under the same name
 
 
-def discount(agent: dict[str, Any]) -> float:
-    """The discount in an `agent` section, which models record and a tree search in evaluation uses."""
-    return agent.get("gamma", 1.0)
+def discount(section: Mapping[str, Any]) -> float:
+    """The discount in an `agent` section or a model's card. A tree search in evaluation uses it."""
+    return section.get(DISCOUNT, 1.0)
 
 
 def with_paths_changed(agent: dict[str, Any], change: Callable[[Any], Any]) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from oarlock.evaluation.evaluator import EvalOptions, Watcher, scores_of
 from oarlock.evaluation.findings import Findings
 from oarlock.evaluation.recordings import RecordedEpisode
 from oarlock.evaluation.suites import EPISODES, Entry, Suite, SuiteEvaluator
+from oarlock.learners import keys as agent_keys
 from oarlock.logs.video import filming
 from oarlock.policies.locating import Located
 from oarlock.policies.saved import SavedModel
@@ -89,7 +90,7 @@ def _prepare(world: World, located: Located, options: Namespace) -> tuple[SavedM
     typed = {name: value for name, value in vars(options).items() if name in ("episodes", "max_steps") and value}
     suite = Suite(suite.name, {name: dataclasses.replace(entry, **typed) for name, entry in suite.entries.items()})
     seed = model.card["seed"] if options.seed is None else options.seed
-    eval_options = EvalOptions(not options.sample, options.search, model.card["gamma"])
+    eval_options = EvalOptions(not options.sample, options.search, agent_keys.discount(model.card))
     findings = Findings(
         model.card["normalizers"], {model.card["env"]["id"]} if model.card["reports_success"] else set()
     )

@@ -89,7 +89,7 @@ def open_training(setup: Setup, stack: ExitStack) -> Training:
         "agent": settings.agent["name"],
         "seed": settings.seed,
         "max_steps": settings.eval.max_steps,
-        "gamma": agent_keys.discount(setup.config["agent"]),
+        agent_keys.DISCOUNT: agent_keys.discount(setup.config["agent"]),
         **lineage,
         **model_card(agent.policy, task),
         "agent_settings": setup.config["agent"],
@@ -111,7 +111,7 @@ def open_reporting(setup: Setup, training: Training, stack: ExitStack) -> Report
     agent, task, findings, scoreboard = training.agent, training.plan.task, Findings(), Scoreboard()
     sharing = Sharing(task, training.collector.stepped, training.context.slots, findings, world)
 
-    options = EvalOptions(not settings.eval.sample, settings.eval.search, training.card["gamma"])
+    options = EvalOptions(not settings.eval.sample, settings.eval.search, agent_keys.discount(training.card))
     limits = settings.seed, settings.eval.max_steps
     evaluator = filmed = Evaluator(task, agent.policy, world, *limits, eval_options=options, findings=findings)
     stack.callback(evaluator.close)
