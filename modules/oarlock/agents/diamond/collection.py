@@ -16,6 +16,8 @@ from oarlock.learners.context import Context
 
 
 class Collection:
+    """The real episodes of this rank's slots, collected or read from a dataset: DIAMOND's replay buffer."""
+
     def __init__(self, settings: DiamondConfig, context: Context) -> None:
         self._settings, self._context = settings, context
         self.shelves = [Shelf(slot, settings.held_out_every) for slot in context.slots.ids.tolist()]
@@ -33,7 +35,7 @@ class Collection:
         return sum(episode.frames.nbytes for shelf in self.shelves for episode in (*shelf.training, *shelf.held_out))
 
     def add(self, rollout: Rollout) -> None:
-        """A collective."""
+        """Store a rollout's steps, unless the episodes come from a dataset. It is a collective."""
         if self.is_fixed:
             return
         (frames,), (next_frames,), terminated = rollout.obs.values(), rollout.next_obs.values(), rollout.terminated
@@ -46,7 +48,7 @@ class Collection:
         self._signs = self._signs + self._context.comm.host_sum(signs)
 
     def is_enough(self) -> bool:
-        """Whether the first collection is over."""
+        """Whether the initial collection has enough steps and rewards for training to begin."""
         (fewest, most), steps = self._settings.first_steps, self._signs.sum()
         rare_rewards = steps - self._signs.max()
         return self.is_fixed or steps >= most or (steps >= fewest and rare_rewards >= self._settings.first_rewards)
@@ -121,6 +123,7 @@ class Collection:
 
 
 def require_pixels_and_choices(context: Context) -> None:
+    """Refuse a task unless it has one agent, discrete actions, and one image as its whole observation."""
     task, parts = context.task, list(context.task.observations.zeros().values())
     if len(parts) != 1 or parts[0].dtype != np.uint8:
         raise OarlockError(

@@ -16,7 +16,7 @@ Few = Annotated[Count, Field(le=1000)]
 
 @dataclass(frozen=True)
 class TrainingSettings:
-    """How one of the networks learns."""
+    """The update counts and optimizer settings that each of DIAMOND's networks has for itself."""
 
     start_step: Whole
     first_updates: Whole
@@ -30,6 +30,8 @@ class TrainingSettings:
 
 @dataclass(frozen=True)
 class DenoiserSettings(TrainingSettings):
+    """The keys under `agent.denoiser`, for the diffusion model that predicts the next frame."""
+
     channels: Levels
     blocks: Few
     attention: bool
@@ -41,11 +43,15 @@ class DenoiserSettings(TrainingSettings):
 
 @dataclass(frozen=True)
 class UpsamplerSettings(DenoiserSettings):
+    """The keys under `agent.upsampler`, for the optional diffusion model that enlarges a frame to its full size."""
+
     enabled: bool
 
 
 @dataclass(frozen=True)
 class RewardSettings(TrainingSettings):
+    """The keys under `agent.reward`, for the recurrent model that predicts rewards and terminations."""
+
     channels: Levels
     blocks: Few
     attention: bool
@@ -56,6 +62,8 @@ class RewardSettings(TrainingSettings):
 
 @dataclass(frozen=True)
 class ActorSettings(TrainingSettings):
+    """The keys under `agent.actor`, for the recurrent actor-critic."""
+
     channels: Levels
     pooling: bool
     memory_size: Width
@@ -64,6 +72,8 @@ class ActorSettings(TrainingSettings):
 
 @dataclass(frozen=True)
 class Sampling:
+    """The keys under `agent.sampler`, which say how a diffusion model turns noise into a frame."""
+
     steps: Few
     method: Literal["euler", "heun"]
     sigma_range: tuple[Positive, Positive]
@@ -79,6 +89,8 @@ class Sampling:
 
 @dataclass(frozen=True)
 class DiamondConfig:
+    """DIAMOND's settings: the keys of conf/agent/diamond.yaml."""
+
     rollout_steps: Count
     epsilon: Share
     ends_on_life_loss: bool

@@ -20,7 +20,7 @@ from oarlock.networks.unet import Descent, UNet, dense
 
 
 class Given(NamedTuple):
-    """What a frame is made from."""
+    """What a diffusion model is conditioned on: other frames, any actions, and the noise level of those frames."""
 
     frames: Array  # [batch, height, width, the channels of all]
     actions: Array | None  # [time, batch, choice]
@@ -46,7 +46,10 @@ class _DenoisingNetwork(Network[Array]):
 
 
 class Denoiser:
-    """Noise levels are [batch], and every row has its own key."""
+    """A conditional diffusion model of one frame, with its training loss and its sampler.
+
+    Noise levels are [batch], and every row has its own key.
+    """
 
     def __init__(self, settings: DenoiserSettings, sampling: Sampling, choices: tuple[int, ...]) -> None:
         self._settings, self._sampling, self._network = settings, sampling, _DenoisingNetwork(settings, choices)
@@ -56,7 +59,7 @@ class Denoiser:
         return self._network.init(key, frame, level, self._blurred(given, level, key[None]))
 
     def loss(self, params: Tree, clean: Array, given: Given, keys: Array) -> tuple[Array, Array]:
-        """The error [batch] at a random noise level, and the denoised frame."""
+        """Noise `clean` at a random level and denoise it. Return the squared error [batch] and the denoised frame."""
         settings, keys = self._settings, split_keys(keys, 4)
         sigma, past_sigma = diffusion.training_sigma(normal(keys[0], 2).T, settings.log_sigma_mean)
         offset = settings.offset_noise * normal(keys[1], clean.shape[-1])[:, None, None]
@@ -105,7 +108,10 @@ def _noise(keys: Array, like: Array) -> Array:
 
 
 class NextFrame(Component):
-    """Predicts a few frames in turn, each from the model's own guesses at those before."""
+    """The world model's diffusion model of the next frame, given the past frames and actions.
+
+    In training it predicts a few frames in turn, each from its own guesses at those before.
+    """
 
     lead: int
 
@@ -133,7 +139,7 @@ class NextFrame(Component):
         return Loss(errors, {"denoiser_loss": errors})
 
     def sample(self, params: Tree, frames: Array, actions: Array, keys: Array) -> Array:
-        """From the past frames and actions, [time, batch, ...]."""
+        """Sample the next frame, given the past frames and actions [time, batch, ...]."""
         return self._denoiser.sample(params, frames[0], Given(as_channels(frames), actions), keys)
 
 

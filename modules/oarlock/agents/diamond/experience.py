@@ -36,7 +36,7 @@ class Window(NamedTuple):
 
 
 def cut(episodes: Sequence[Stored], starts: Sequence[int], steps: int) -> Window:
-    """From each episode, `steps` steps from its start on, which may be negative."""
+    """Cut `steps` steps out of each episode, from its entry in `starts` on. A start may be negative, for padding."""
     n, like = len(episodes), episodes[0]
     window = Window(
         np.zeros((steps + 1, n, *like.frames.shape[1:]), np.uint8),
@@ -56,6 +56,10 @@ def cut(episodes: Sequence[Stored], starts: Sequence[int], steps: int) -> Window
 
 
 def episode_probabilities(lengths: np.ndarray, by_age: bool) -> np.ndarray:
+    """The probability of drawing each episode, from their `lengths`, which are listed from the oldest.
+
+    It is proportional to length. With `by_age` and at least four episodes, it favours the newest quarter instead.
+    """
     if not by_age or len(lengths) < len(_AGE_WEIGHTS):
         return lengths / lengths.sum()
     sizes = np.full(len(_AGE_WEIGHTS), len(lengths) // len(_AGE_WEIGHTS))
@@ -64,7 +68,10 @@ def episode_probabilities(lengths: np.ndarray, by_age: bool) -> np.ndarray:
 
 
 def job_wide_probabilities(timelines: Sequence[Sequence[Sequence[int]]]) -> list[np.ndarray]:
-    """Each episode's chance, slot by slot, by its age among all the job's. A timeline has (start, length) pairs."""
+    """For each slot, the probability of drawing each of its episodes, by their age among all the job's episodes.
+
+    A slot's timeline has a (start, length) pair for each episode.
+    """
     starts, lengths = np.concatenate(timelines).T
     order, probabilities = starts.argsort(stable=True), np.empty(len(starts))
     probabilities[order] = episode_probabilities(lengths[order], by_age=True)
@@ -83,7 +90,7 @@ class Shelf:
     def add(
         self, frames: Array, next_frames: Array, action: Array, reward: Array, terminated: Array, ended: Array
     ) -> None:
-        """An iteration of steps."""
+        """Append one iteration's steps [time, ...] to the running episode, and start a new one after each that ends."""
         for steps in filter(len, np.split(np.arange(len(ended)), ended.nonzero()[0] + 1)):
             if self._growing is None:
                 held = self._is_held_out(len(self.training) + len(self.held_out))
@@ -121,6 +128,7 @@ class Shelf:
 
 
 def pack(episodes: Sequence[Stored]) -> dict[str, np.ndarray]:
+    """Concatenate episodes into a few arrays, for a checkpoint."""
     if not episodes:
         return {}
     frames, action, reward, terminated = zip(*(episode[:4] for episode in episodes), strict=True)
@@ -129,6 +137,7 @@ def pack(episodes: Sequence[Stored]) -> dict[str, np.ndarray]:
 
 
 def unpack(packed: dict[str, np.ndarray]) -> list[Stored]:
+    """Split the arrays that `pack` has made back into episodes."""
     if not packed:
         return []
     frames = np.split(packed["frames"], (packed["length"] + 1).cumsum()[:-1])

@@ -17,6 +17,8 @@ _MOST_FRAMES = 100
 
 
 class SideBySide:
+    """Makes a video of real episodes beside what the world model predicts from their first frames and actions."""
+
     def __init__(self, world: World, upsampler: FullSize | None, seed: int) -> None:
         self._world, self._upsampler, self._seed = world, upsampler, seed
         self._reset, self._step = jax.jit(self._begin), jax.jit(self._go_on)

@@ -26,6 +26,8 @@ class Dream(NamedTuple):
 
 
 class World:
+    """The world model as a batched environment: the denoiser gives frames, and `Outcomes` rewards and terminations."""
+
     def __init__(self, settings: DiamondConfig, choices: tuple[int, ...]) -> None:
         self.denoiser, self.outcomes = NextFrame(settings, choices), Outcomes(settings, choices)
         self._size = settings.frame_size
@@ -34,7 +36,7 @@ class World:
         return Dream(frames_of(real, self._size), real.action, self.outcomes.warmed_up(weights["reward"], real))
 
     def step(self, weights: Tree, dream: Dream, action: Array, keys: Array) -> tuple[Dream, Array, Array]:
-        """The next state, the reward and whether the episode has ended."""
+        """Take one imagined step. Return the next state, the reward and whether the episode has ended."""
         actions, keys = jnp.concatenate([dream.actions, action[None]]), split_keys(keys, 3)
         frame = self.denoiser.sample(weights["denoiser"], dream.frames, actions, keys[0])
         step = dream.frames[-1], action, frame
@@ -43,7 +45,7 @@ class World:
 
 
 class RealExperience(Component):
-    """In the real environment: a batch is an iteration's `Trajectory`, with its frames in bytes."""
+    """Trains the actor-critic in the real environment. A batch is an iteration's `Trajectory`, with frames in bytes."""
 
     def __init__(self, settings: DiamondConfig, policy: DiamondPolicy) -> None:
         self.settings, self.policy = settings, policy
@@ -63,7 +65,11 @@ class RealExperience(Component):
 
 
 class ImaginedExperience(RealExperience):
-    """Each row plays on from a few real frames, which also warm up both memories. Steps after its end do not count."""
+    """Trains the actor-critic on rollouts that the world model imagines.
+
+    Each row plays on from a few real frames, which also warm up the RNNs of the actor-critic and the reward model.
+    Steps after its episode's end do not count.
+    """
 
     def __init__(self, settings: DiamondConfig, policy: DiamondPolicy, world: World) -> None:
         super().__init__(settings, policy)

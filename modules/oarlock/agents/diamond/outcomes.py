@@ -37,6 +37,8 @@ class _OutcomeNetwork(Network[tuple[dict[str, Array], Array]]):
 
 
 class Outcomes(Component):
+    """The recurrent model that predicts the sign of each step's reward, and whether the episode terminates."""
+
     lead = None
 
     def __init__(self, settings: DiamondConfig, choices: tuple[int, ...]) -> None:
@@ -62,7 +64,7 @@ class Outcomes(Component):
         return self.loss(params, batch).metrics | confusions
 
     def warmed_up(self, params: Tree, window: Window) -> Array:
-        """The carry after the window's steps."""
+        """The RNN's state after it has read the window's steps (burn-in)."""
         n = window.seen.shape[1]
         if not len(window.action):
             return self._blank(n)
@@ -87,7 +89,7 @@ def _labels(window: Window) -> dict[str, Array]:
 
 
 def confusion_figures(head: str, counts: np.ndarray) -> dict[str, float]:
-    """From a head's summed tally."""
+    """Log columns for the `reward` or `end` head, from its summed tally: confusion counts and each class's scores."""
     classes, figures = CLASSES[head], {}
     confusion = counts.reshape(len(classes), -1)
     for (true, predicted), count in np.ndenumerate(confusion):

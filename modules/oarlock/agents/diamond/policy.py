@@ -20,6 +20,8 @@ from oarlock.networks.unet import conv3, dense, group_norm, with_channels
 
 
 class ActorCritic(Network[tuple[Categoricals, Array, Array]]):
+    """DIAMOND's actor-critic network: residual convolutions, an LSTM, and linear heads for the policy and the value."""
+
     channels: tuple[Count, ...]
     pooling: bool
     centered: bool

@@ -40,7 +40,7 @@ class Component(ABC):
     def loss(self, params: Tree, batch: Tree) -> Loss: ...
 
     def tally(self, params: Tree, batch: Tree) -> dict[str, Array]:
-        """What a test sums over the held-out steps."""
+        """The metrics of each row, which a test sums over the held-out steps."""
         return self.loss(params, batch).metrics
 
 
