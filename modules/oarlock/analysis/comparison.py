@@ -14,7 +14,10 @@ HEADER = ("env", "agent", "runs", "unfinished", "steps", "mean", "iqm", "iqm_low
 
 
 def compare(runs: Sequence[LoggedRun], metric: str, scales: Mapping[str, Sequence[float]] | None) -> list[list[Cell]]:
-    """Rows under HEADER. `scales` has, for each environment, the scores that count as 0 and 1 in the rows over all."""
+    """Tabulate the runs' last values of `metric`, with a row under `HEADER` for each environment and group of seeds.
+
+    `scales` has, for each environment, the scores that count as 0 and 1 in the rows over all environments.
+    """
     require_column(runs, metric)
     series = with_values({run: run.series("timesteps", metric) for run in runs}, metric)
     finals = {run: (x[-1], y[-1]) for run, (x, y) in series.items()}

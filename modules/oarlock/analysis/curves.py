@@ -39,7 +39,7 @@ _STYLE: Any = {
 
 @contextmanager
 def panels(path: Path, count: int) -> Iterator[list[Any]]:
-    """Axes, in rows of three, of a figure that is saved when the block ends."""
+    """Yield the `count` axes of a new figure, in rows of three, and save it to `path` when the block ends."""
     if path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise OarlockError(f"{path} must end in .png, .svg or .pdf.")
     columns, rows = min(count, 3), math.ceil(count / 3)
@@ -51,7 +51,10 @@ def panels(path: Path, count: int) -> Iterator[list[Any]]:
 
 
 def plot(runs: Sequence[LoggedRun], path: Path, metric: str | None = None, x: str = "steps", points: int = 100) -> None:
-    """Without a metric it is `reward`, unless too few evaluations were made for a curve."""
+    """Save the runs' learning curves to `path`, with a panel for each environment and a line for each group of seeds.
+
+    The default metric is `reward`, or `train/reward_mean` if too few evaluations were made for a curve.
+    """
     x_column, x_name = _X_AXES[x]
     require_column(runs, metric or x_column)
     series = {run: run.series(x_column, metric or "reward") for run in runs}
@@ -83,7 +86,10 @@ def _count(groups: dict[str, dict[str, list[LoggedRun]]], label: str) -> str:
 def aggregate(
     series: Sequence[tuple[np.ndarray, np.ndarray]], points: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """x, and the mean and its margin over the runs that reach each x. Dense runs are first averaged in bins."""
+    """Average several runs' curves on a common grid. Return x, the mean, and half the width of its 95% interval.
+
+    Each x counts the runs that reach it. Dense runs are first averaged in at most `points` bins.
+    """
     start, end = min(x[0] for x, _ in series), max(x[-1] for x, _ in series)
     grid = np.unique(np.concatenate([x for x, _ in series]))
     if len(grid) > points:

@@ -32,6 +32,8 @@ _INCIDENTAL = (
 
 @dataclass(frozen=True)
 class LoggedRun:
+    """A run folder opened for analysis: its settings, its status and the columns of its progress.csv."""
+
     path: Path
 
     @cached_property
@@ -51,13 +53,16 @@ class LoggedRun:
         return self._header.find(name) if self._header else None
 
     def setting(self, key: str) -> Any:
-        """A group of settings, such as agent.her, is "on" where it is not null."""
+        """The value of a dotted config key, or "unset".
+
+        A group of settings, such as agent.her, is "on" where it is not null.
+        """
         if key in self.settings:
             return self.settings[key]
         return "on" if any(name.startswith(f"{key}.") for name in self.settings) else _UNSET
 
     def series(self, x: str, y: str) -> Series:
-        """The two columns, in the rows that have both."""
+        """The columns `x` and `y` of progress.csv, in the rows that have both, sorted by `x`."""
         x_column = self.column(x)
         y_column = self.column(y)
         if not (self._header and x_column and y_column):
@@ -82,7 +87,7 @@ class LoggedRun:
 
 
 def find_runs(paths: Iterable[str | Path]) -> list[LoggedRun]:
-    """Each path is a run folder, its progress.csv, or a folder with runs somewhere below."""
+    """Find the runs at `paths`. Each is a run folder, its progress.csv, or a folder with runs somewhere below."""
     found: dict[Path, LoggedRun] = {}
     for path in (Path(path).expanduser() for path in paths):
         runs = list(_runs_below(path.parent if path.name == "progress.csv" and path.exists() else path))
@@ -101,7 +106,7 @@ def _runs_below(path: Path) -> Iterator[Path]:
 
 
 def with_values(series: dict[LoggedRun, Series], metric: str) -> dict[LoggedRun, Series]:
-    """Without the runs that have no value yet, which a warning names."""
+    """Drop the series of the runs that have no value of `metric` yet, and name those runs in a warning."""
     ready = {run: (x, y) for run, (x, y) in series.items() if len(x)}
     if not ready:
         raise OarlockError(f"None of these runs has a value of {metric} yet. Name another column with --metric.")
@@ -111,6 +116,7 @@ def with_values(series: dict[LoggedRun, Series], metric: str) -> dict[LoggedRun,
 
 
 def require_column(runs: Sequence[LoggedRun], name: str) -> None:
+    """Raise an `OarlockError` unless at least one of the runs has logged the column `name`."""
     columns = {column for run in runs for column in run.columns}
     if not columns:
         raise OarlockError("None of these runs has a progress.csv. It needs csv in log.formats.")
@@ -119,7 +125,7 @@ def require_column(runs: Sequence[LoggedRun], name: str) -> None:
 
 
 def grouped(runs: Sequence[LoggedRun]) -> dict[str, dict[str, list[LoggedRun]]]:
-    """By environment, then by a label: the agent, and each setting that differs between its runs there."""
+    """Group runs by environment, then by a label: the agent, and each setting that differs between its runs there."""
     families = defaultdict(list)
     for run in runs:
         families[str(run.settings["env.id"]), str(run.settings["agent.name"])].append(run)

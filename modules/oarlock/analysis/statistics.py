@@ -10,13 +10,16 @@ _AT_ONCE = 1000
 
 
 def interquartile_mean(scores: np.ndarray) -> np.ndarray:
-    """Along the last axis: the mean without the lowest and the highest quarter, each rounded down."""
+    """The mean along the last axis, without the lowest and the highest quarter of the scores, each rounded down."""
     cut = scores.shape[-1] // 4
     return np.asarray(np.sort(scores)[..., cut : scores.shape[-1] - cut].mean(axis=-1))
 
 
 def bootstrap_interval(strata: Sequence[Sequence[float]]) -> tuple[float, float]:
-    """Of the interquartile mean, by resampling each task's runs on their own (Agarwal et al. 2021)."""
+    """The 95% stratified bootstrap interval of the interquartile mean (Agarwal et al. 2021).
+
+    `strata` has the scores of each task's runs, which are resampled on their own.
+    """
     random = np.random.default_rng(0)
 
     def resample() -> np.ndarray:
@@ -27,7 +30,7 @@ def bootstrap_interval(strata: Sequence[Sequence[float]]) -> tuple[float, float]
 
 
 def mean_and_margin(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Along the first axis, without NaNs: the mean, and half of its Student's t interval, or NaN for a single value."""
+    """The mean along the first axis, ignoring NaNs, and half of its 95% Student's t interval (NaN for one value)."""
     count = np.isfinite(values).sum(axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):
         mean = np.nansum(values, axis=0) / count

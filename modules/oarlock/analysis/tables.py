@@ -16,6 +16,7 @@ Cell = str | int | float | None
 
 
 def render(header: Sequence[str], rows: Sequence[Sequence[Cell]], format: str) -> str:
+    """Format a table as text: "csv", "markdown", or for any other `format`, aligned columns for a terminal."""
     text = io.StringIO()
     if format == "csv":
         csv.writer(text, lineterminator="\n").writerows([map(_no_formula, row) for row in (header, *rows)])
