@@ -27,7 +27,7 @@ def environment_variables(values: Mapping[str, str]) -> Iterator[None]:
 
 
 def child_environment() -> dict[str, str]:
-    """The environment without the launcher's variables."""
+    """The environment variables for a child process: this one's, without those of the MPI launcher."""
     launcher = ("PMI", "OMPI_", "HYDI_", "SLURM_STEP_NUM_TASKS")
     return {name: value for name, value in os.environ.items() if not name.startswith(launcher)}
 

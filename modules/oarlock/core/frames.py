@@ -8,7 +8,10 @@ from oarlock.core.errors import OarlockError
 
 
 def as_rgb(frame: Any, giver: str) -> np.ndarray:
-    """Bytes [height, width, 3], from grey, RGB or RGBA, with the channels first or last, up to 255 or up to 1."""
+    """Convert a frame to RGB bytes [height, width, 3]. `giver` names its source in error messages.
+
+    The frame may be grey, RGB or RGBA, with the channels first or last, and with values up to 255 or up to 1.
+    """
     try:
         array = np.asarray(frame)
     except ValueError:

@@ -39,7 +39,7 @@ def from_plain(value: Any) -> Any:
 
 
 def with_tuples(value: Any) -> Any:
-    """A copy of a config's value, as a user's code takes it."""
+    """A copy of a config value for a user's code, with each `{_tuple_: [...]}` turned into a tuple."""
     if isinstance(value, list):
         return [with_tuples(item) for item in value]
     if not isinstance(value, dict):

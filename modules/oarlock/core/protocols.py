@@ -132,7 +132,7 @@ class Environments(Stateful, Protocol):
     restarted: int  # the episodes that `restore` could not bring back
 
     def finished_episodes(self) -> list[Episode]:
-        """Those that ended since the last call."""
+        """The summaries of the episodes that have ended since the last call."""
 
     def close(self) -> None: ...
 

@@ -31,6 +31,7 @@ _FLAX_FIELDS = ("parent", "name")
 
 
 def locate(name: str, key: str) -> Any:
+    """Import the object with the dotted `name`. `key` is the config key that gave the name, for the error message."""
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
@@ -77,7 +78,7 @@ def describe(value: Any, named: bool = True) -> Any:
 
 
 def leaves(config: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """Dotted keys and their values."""
+    """Flatten a nested config into pairs of a dotted key and its value."""
     for name, value in config.items():
         if isinstance(value, Mapping) and value:
             yield from leaves(value, f"{prefix}{name}.")
