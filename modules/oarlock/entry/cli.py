@@ -16,6 +16,7 @@ _ON_ALL_RANKS = ("eval", "doctor")  # under mpirun, rank 0 runs any other comman
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the `oarlock` command with `arguments`, or by default with those of the command line."""
     sys.path.append(str(Path.cwd()))  # for the user's own modules, which come after all installed ones
     # What train leaves over is refused as a setting.
     parser = make_parser()

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 class Launch(NamedTuple):
-    """What a process has from its start, whichever jobs it then runs."""
+    """A process's communicator, message handlers and watchdog, which it keeps whichever jobs it then runs."""
 
     world: World
     messages: Messages
@@ -27,7 +27,10 @@ class Launch(NamedTuple):
 
 @contextlib.contextmanager
 def whole_job(report: bool) -> Iterator[Launch]:
-    """Join the job. With `report`, a lone process too shows its failure and exits, instead of raising it."""
+    """Join the MPI job for a block, in which an exception on any rank ends all ranks with one report.
+
+    With `report`, a lone process too shows its failure and exits, instead of raising it.
+    """
     with contextlib.closing(Watchdog()) as watchdog:
         world = join()
         with messages(world.rank) as held:

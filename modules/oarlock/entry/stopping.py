@@ -26,7 +26,10 @@ _signalled: list[_Signalled] = []  # at most one
 
 
 class StopRequest:
-    """This rank's wish to stop. It is asked once per iteration, and the loop pools the answers."""
+    """Tells whether this rank wants to save and stop, because of a signal or `max_minutes`.
+
+    It is asked once per iteration, and the loop pools the ranks' answers.
+    """
 
     def __init__(self) -> None:
         self.max_seconds = math.inf
@@ -77,7 +80,10 @@ class StopRequest:
 
 @contextlib.contextmanager
 def listening(until_exit: bool) -> Iterator[StopRequest]:
-    """With `until_exit`, a signal that comes after the block is ignored instead of spoiling the exit status."""
+    """Within the block, turn SIGUSR1, SIGTERM and SIGINT into a `StopRequest`, which is yielded.
+
+    With `until_exit`, a signal that comes after the block is ignored instead of spoiling the exit status.
+    """
     request = StopRequest()
     numbers = SIGNALS if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, request.on_signal) for number in numbers}
@@ -98,4 +104,5 @@ def _top_level_code() -> CodeType | None:
 
 
 def resume_command(ranks: int, command: list[str]) -> str:
+    """The shell command that resumes a stopped run or sweep on `ranks` ranks."""
     return shlex.join([*(["mpirun", "-n", str(ranks)] if ranks > 1 else []), *command, "resume=true"])

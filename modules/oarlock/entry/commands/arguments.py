@@ -19,6 +19,7 @@ _RUN = "a run folder, or a folder with runs below it"
 
 
 def make_parser() -> argparse.ArgumentParser:
+    """Build the argument parser of the `oarlock` command and all its subcommands."""
     parser = argparse.ArgumentParser(prog="oarlock")
     commands = parser.add_subparsers(dest="command", required=True)
 

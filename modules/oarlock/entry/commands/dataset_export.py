@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def save_dataset(run: Path, output: Path) -> None:
+    """Write the episodes in a DIAMOND checkpoint, or in a run's newest one, as a Minari dataset in a new folder."""
     run, output = run.expanduser(), output.expanduser().absolute()
     found = [run] if (run / INDEX).is_file() else saved_in(run / "checkpoints")
     if not found:

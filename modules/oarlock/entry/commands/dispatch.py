@@ -18,6 +18,7 @@ _HANG_SECONDS = 300
 
 
 def run_eval(launch: Launch, options: Namespace) -> None:
+    """Run `oarlock eval`, which scores saved models. The ranks share out the episodes."""
     from oarlock.ranks.devices import claim_device
     from oarlock.ranks.placement import limiting_threads, locate_ranks
 
@@ -31,6 +32,7 @@ def run_eval(launch: Launch, options: Namespace) -> None:
 
 
 def run_play(launch: Launch, options: Namespace) -> None:
+    """Run `oarlock play`, which shows or films a model's policy or a recorded episode."""
     from oarlock.entry.commands.eval_and_play import play, play_replay
 
     path = Path(options.model).expanduser()
@@ -42,6 +44,7 @@ def run_play(launch: Launch, options: Namespace) -> None:
 
 
 def run_models(launch: Launch, options: Namespace) -> None:
+    """Run `oarlock models`, which lists saved models with their steps, scores and parents."""
     from oarlock.stores.catalog import Record
     from oarlock.stores.models import read_card
 
@@ -55,6 +58,7 @@ def run_models(launch: Launch, options: Namespace) -> None:
 
 
 def run_plot(launch: Launch, options: Namespace) -> None:
+    """Run `oarlock plot`, which draws the learning curves of some runs into a file."""
     from oarlock.analysis.curves import plot
     from oarlock.analysis.runs import find_runs
 
@@ -63,6 +67,7 @@ def run_plot(launch: Launch, options: Namespace) -> None:
 
 
 def run_compare(launch: Launch, options: Namespace) -> None:
+    """Run `oarlock compare`, which tabulates the final scores of some runs."""
     from oarlock.analysis.comparison import HEADER, compare
     from oarlock.analysis.runs import find_runs
 
@@ -74,6 +79,7 @@ def run_compare(launch: Launch, options: Namespace) -> None:
 
 
 def run_export(launch: Launch, options: Namespace) -> None:
+    """Run `oarlock export`, which writes a model's greedy policy as an ONNX file."""
     (located,) = _located(options)
     from oarlock.policies.saved import SavedModel
 
@@ -88,12 +94,14 @@ def run_export(launch: Launch, options: Namespace) -> None:
 
 
 def run_dataset(launch: Launch, options: Namespace) -> None:
+    """Run `oarlock dataset`, which writes the episodes in a checkpoint as a Minari dataset."""
     from oarlock.entry.commands.dataset_export import save_dataset
 
     save_dataset(options.run, options.output)
 
 
 def run_doctor(launch: Launch, options: Namespace) -> None:
+    """Run `oarlock doctor`, which checks whether this machine or allocation is ready to train."""
     from oarlock.entry.commands.doctor import examine
 
     examine(launch.world)

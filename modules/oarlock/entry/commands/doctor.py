@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 
 def examine(world: World) -> None:
+    """Report on versions, MPI, hosts, the device, the speed of an allreduce and video rendering. It is a collective."""
     placement = locate_ranks(world)
     with limiting_threads(placement.threads):
         _report(world, placement)

@@ -34,7 +34,10 @@ log = logging.getLogger(__name__)
 
 
 def evaluate(world: World, found: list[Located], options: Namespace) -> None:
-    """A collective. Every model is checked before any is played."""
+    """Evaluate each model, print its scores, and save any results and recorded episodes that `options` ask for.
+
+    It is a collective. Every model is checked before any is played.
+    """
     prepared = [(located, *_prepare(world, located, options)) for located in found]
     databases = [_database(located, options) if world.rank == 0 else None for located in found]
     rows: list[list[Cell]] = []
@@ -66,6 +69,7 @@ def evaluate(world: World, found: list[Located], options: Namespace) -> None:
 
 
 def play(world: World, located: Located, options: Namespace) -> None:
+    """Play a model's episodes in a window or into a video file, and print the return of each."""
     model, suite = _prepare(world, located, options)
     (evaluator,) = suite.evaluators.values()
     with _showing(evaluator.task, options.video) as (env, watch):
@@ -75,6 +79,7 @@ def play(world: World, located: Located, options: Namespace) -> None:
 
 
 def play_replay(path: Path, video: Path | None) -> None:
+    """Play the recorded episode at `path` again, in a window or into the file `video`."""
     episode = RecordedEpisode(path)
     with _showing(Task(episode.env), video) as (env, watch):
         reward, length = episode.play(env, watch)

@@ -38,15 +38,17 @@ _ERRORS = (hydra.errors.HydraException, omegaconf.errors.OmegaConfBaseException,
 
 
 def config_folders(config_dir: str | None) -> list[Path]:
-    """The user's own comes first."""
+    """The folders in which config files are looked up. The user's own comes first."""
     return [*([Path(config_dir).expanduser().absolute()] if config_dir else []), CONF]
 
 
 def as_text(key: str, value: object) -> str:
+    """The override `key='value'`, quoted so that Hydra reads the value as a string."""
     return "{}='{}'".format(key, str(value).replace("'", "\\'"))
 
 
 def parse(word: str) -> Override:
+    """Parse one KEY=VALUE override with Hydra's grammar, extended to take unquoted paths and tuples in parentheses."""
     key, _, value = word.partition("=")
     if key in _TEXT_KEYS and value not in ("", "null") and value[0] not in "'\"" and "${" not in value:
         word = as_text(key, value)  # a path is text, even with spaces, commas, brackets or leading zeros in it
@@ -100,6 +102,8 @@ def _lines(overrides: Sequence[Override]) -> Iterator[str]:
 
 
 class Composer:
+    """Composes configs with Hydra, from the user's config directory, if any, and then from Oarlock's own."""
+
     def __init__(self, config_dir: str | None) -> None:
         self._folders = config_folders(config_dir)
         if not self._folders[0].is_dir():
@@ -134,7 +138,7 @@ class Composer:
         return [key for key, _ in leaves(values, f"{section}." if section else "")]
 
     def for_sweep(self, overrides: Sequence[Override]) -> DictConfig:
-        """Unresolved, and with Hydra's own settings."""
+        """Compose the config of a whole sweep. It is unresolved, and includes Hydra's own settings."""
         with self._explaining([override for override in overrides if not override.is_sweep_override()]):
             return self.loader.load_configuration("config", [str(o.input_line) for o in overrides], RunMode.MULTIRUN)
 

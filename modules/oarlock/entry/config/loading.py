@@ -31,7 +31,10 @@ def typed_values(overrides: Sequence[str]) -> dict[str, Any]:
 
 
 def distrusting_unless_typed(overrides: Sequence[str]) -> AbstractContextManager:
-    """Only the user's own command can give trust, since any file may have come with the stranger's code."""
+    """A context that refuses to import modules from opened runs and models, unless the overrides say `trust=true`.
+
+    Only the user's own command can give trust, since any file may have come with the stranger's code.
+    """
     return distrusting(is_true(typed_values(overrides).get("trust")), "add trust=true")
 
 
@@ -77,7 +80,10 @@ def _load(overrides: Sequence[str], ranks: int) -> dict[str, Any]:
 
 
 def is_true(value: Any) -> bool:
-    """As the settings will read it. They also refuse what is neither true nor false."""
+    """Whether a config value counts as true, as the settings will read it.
+
+    A value that is neither true nor false counts as false here, and the settings refuse it later.
+    """
     try:
         return TypeAdapter(bool).validate_python(value)
     except ValidationError:
@@ -85,6 +91,7 @@ def is_true(value: Any) -> bool:
 
 
 def saved_config(run_dir: Path) -> dict[str, Any] | None:
+    """The config that the run in `run_dir` has saved, or None if there is none."""
     if not (holds_run(run_dir) and (run_dir / CONFIG).exists()):
         return None
     try:

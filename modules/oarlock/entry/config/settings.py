@@ -13,6 +13,8 @@ from oarlock.ranks.devices import Device
 
 @dataclass(frozen=True)
 class LogSettings:
+    """The keys under `log`, which say how often metrics are logged and where they go."""
+
     every: Whole
     formats: tuple[Literal["stdout", "csv", "tensorboard", "json", "wandb"], ...]
     wandb_finish_seconds: Annotated[Positive, Field(le=500)]
@@ -21,6 +23,8 @@ class LogSettings:
 
 @dataclass(frozen=True)
 class EvalSettings:
+    """The keys under `eval`, which say how often and how the policy is evaluated during training."""
+
     every: Whole
     episodes: Annotated[Whole, Field(le=1_000_000)]
     max_steps: Count
@@ -31,6 +35,8 @@ class EvalSettings:
 
 @dataclass(frozen=True)
 class VideoSettings:
+    """The keys under `video`, which say whether, how often and for how many episodes the policy is filmed."""
+
     enabled: bool
     every: Whole
     episodes: Count
@@ -38,6 +44,8 @@ class VideoSettings:
 
 @dataclass(frozen=True)
 class CheckpointSettings:
+    """The keys under `checkpoint`: how often to save one, how many to keep, and whether they hold the replay buffer."""
+
     every: Whole
     keep: Count
     replay: bool
@@ -45,6 +53,8 @@ class CheckpointSettings:
 
 @dataclass(frozen=True)
 class Settings:
+    """All the settings of a run, typed and validated: the keys of conf/config.yaml."""
+
     seed: Whole
     total_steps: Count
     schedule_steps: Count | None

@@ -32,7 +32,7 @@ class _SuiteEntry:
 
 
 def find_suite(name: str, config_dir: str | None) -> Path:
-    """A file, or the name of one in a config directory's suite/."""
+    """The path of a suite's file. `name` is a path, or the name of a file in a config directory's suite/."""
     known = {file.stem: file for folder in config_folders(config_dir)[::-1] for file in folder.glob("suite/*.yaml")}
     path = Path(name).expanduser()
     if not path.is_file() and name not in known:
@@ -44,7 +44,7 @@ def find_suite(name: str, config_dir: str | None) -> Path:
 
 
 def read_suite(path: Path, own: EnvSettings, episodes: int) -> Suite:
-    """What the file does not say is taken from `own` and `episodes`."""
+    """Read a suite's YAML file. What it does not say is taken from the environment settings `own` and `episodes`."""
     try:
         top = _load(path)
         tasks = top.pop("tasks", None)

@@ -42,7 +42,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Training:
-    """What collects and learns."""
+    """The objects that collect experience and learn from it on this rank."""
 
     plan: Plan
     context: Context
@@ -57,7 +57,7 @@ class Training:
 
 @dataclass(frozen=True)
 class Reporting:
-    """What evaluates, logs and saves models."""
+    """The objects that evaluate the policy, log metrics and save models on this rank."""
 
     evaluator: Evaluator
     filmed: Evaluator  # the same, but never with a tree search

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def show_config(world: World, overrides: Sequence[str], ranks: int | None = None, heading: str = "") -> None:
+    """Print the resolved config as YAML on rank 0, for a job of `ranks` ranks (by default, all of them)."""
     config = load_config(overrides, ranks or world.size)
     if world.rank == 0:
         print(heading + yaml.safe_dump(config, sort_keys=False), end="")
@@ -40,7 +41,11 @@ def run_job(
     placement: Placement | None = None,
     only_check: bool = False,
 ) -> Run:
-    """A sweep gives the placement, since it knows of the ranks that run other jobs."""
+    """Run one training job on this rank, from its overrides to its end or a stop.
+
+    A sweep gives the `placement`, since it knows of the ranks that run other jobs. With `only_check`, the agent and the
+    environments are built, but nothing is trained.
+    """
     world, messages, watchdog = launch
     placement = placement or locate_ranks(world)
     settings = _checked_settings(world, overrides)
@@ -72,6 +77,7 @@ def run_job(
 
 
 def check_settings(settings: Settings, ranks: int) -> None:
+    """Refuse settings that contradict each other, have fewer environments than `ranks`, or cannot work with W&B."""
     if settings.env.count < ranks:
         raise OarlockError(
             f"There are {ranks} ranks but only {settings.env.count} environments. Set env.count={ranks} or "

@@ -74,7 +74,10 @@ def begin_folder(
 def banner(
     settings: Settings, job: Job, agent: Agent, agents_per_env: int, is_new: bool, differences: list[Change] | None
 ) -> Iterator[str]:
-    """`differences` are from the settings of the model that the run starts from, if any."""
+    """The lines that summarize a run at its start: its agent, ranks, steps, network sizes, tuned file and folder.
+
+    `differences` are from the settings of the model that the run starts from, if any.
+    """
     iteration = agent.steps_per_turn * settings.env.count * agents_per_env
     hosts = ", ".join(f"{n} on {host}" for host, n in Counter(job.placement.hosts).items())
     sizes = {name: sum(x.size for x in jax.tree.leaves(part)) for name, part in agent.weights().items()}
@@ -104,6 +107,7 @@ def _tuned(settings: Settings, job: Job, is_new: bool) -> str:
 
 
 def local_sinks(run_dir: Path, settings: Settings, timesteps: int) -> Iterator[Sink]:
+    """Open the console's sink and the file sinks that `log.formats` asks for, dropping any rows after `timesteps`."""
     formats = settings.log.formats
     yield console.Lines(settings.total_steps, "stdout" in formats)
     if "csv" in formats or "wandb" in formats:  # what W&B misses is sent again from this file
@@ -117,6 +121,7 @@ def local_sinks(run_dir: Path, settings: Settings, timesteps: int) -> Iterator[S
 
 
 def open_wandb(run_dir: Path, settings: Settings, config: dict[str, Any], timesteps: int, stack: ExitStack) -> WandB:
+    """Open the run's W&B sink, and give it the rows of progress.csv up to `timesteps`. The `stack` closes it."""
     wandb = stack.enter_context(closing(WandB(run_dir, settings.wandb, config, settings.log.wandb_finish_seconds)))
     for row in tables.read_rows(run_dir / "progress.csv"):
         if row["timesteps"] <= timesteps:

@@ -21,6 +21,7 @@ _PACKAGES = (
 
 
 def versions() -> dict[str, str]:
+    """The versions of Python and of the installed packages that results depend on, by name."""
     found = {"python": platform.python_version()}
     for name in _PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -29,7 +30,7 @@ def versions() -> dict[str, str]:
 
 
 def git(*arguments: str) -> bytes:
-    """Git's answer in the working directory: nothing if there is no repository, or no git."""
+    """The output of a git command in the working directory. It is empty if there is no repository, or no git."""
     try:
         return subprocess.run(["git", *arguments], capture_output=True, check=True, timeout=10).stdout
     except (OSError, subprocess.SubprocessError):
@@ -37,6 +38,7 @@ def git(*arguments: str) -> bytes:
 
 
 def provenance(command: str, hosts: list[str], mpi: str) -> dict[str, Any]:
+    """What run.json records of a launch: its command, git commit, package versions, hosts and number of ranks."""
     return {
         "command": command,
         "commit": git("rev-parse", "HEAD").decode().strip() or None,

@@ -32,6 +32,8 @@ _ALWAYS_FIXED = (
 
 
 class Change(NamedTuple):
+    """A dotted config key whose value differs from that of a saved run or model, with both values."""
+
     key: str
     old: Any
     new: Any
@@ -63,7 +65,7 @@ def refuse_fixed(changed: list[Change], algorithm: Algorithm) -> None:
 
 
 def shape_difference(ours: Tree, theirs: Tree) -> str | None:
-    """The first array that one tree lacks or has in another shape."""
+    """Describe the first array that one tree lacks or has in another shape. Return None if the trees match."""
     here, there = (
         {
             jax.tree_util.keystr(path, simple=True, separator="/"): np.shape(x)
@@ -99,7 +101,10 @@ def schedule_span(settings: Settings, overrides: Sequence[str], record: dict[str
 
 
 def start_from(agent: Agent, config: dict[str, Any], observations: Observations) -> Parent:
-    """Load the weights of `init_from`. What the networks read through comes with any part, which needs it."""
+    """Load the weights of the model `init_from` into the agent: all of them, or those that `init_parts` names.
+
+    The weights that all networks read observations through come with any part, since it needs them.
+    """
     model, parts = config["init_from"], config["init_parts"]
     (parent,) = locate_models([model])
     ours, saved, card = agent.weights(), models.read_weights(parent.folder), models.read_card(parent.folder)
@@ -133,7 +138,10 @@ def _differences(folder: Path, card: dict[str, Any], config: dict[str, Any]) -> 
 
 
 def lineage(checkpoints: Sequence[Path], observations: Observations) -> dict[str, Any]:
-    """That of a resumed run, from the newest checkpoint that can tell, or else that of a fresh one."""
+    """The `parent` and `generation` for a run's model cards: its `init_from` model, and its number of ancestors.
+
+    A resumed run takes them from its newest readable checkpoint. Without one, they are None and 0.
+    """
     for checkpoint in checkpoints:
         try:
             card = models.read_card(checkpoint)

@@ -23,7 +23,7 @@ from oarlock.stores.checkpoints import saved_in
 
 @dataclass(frozen=True)
 class Setup:
-    """What a run is to do."""
+    """A run's checked settings, the classes that they name, and what any earlier launch of the run has left."""
 
     job: Job
     dir: Path
@@ -40,7 +40,10 @@ class Setup:
 
 
 def check_setup(settings: Settings, job: Job) -> Setup:
-    """A collective, which refuses what it can before any environment is made. It writes nothing."""
+    """Check the settings against the classes that they name and against any earlier launch, and return the `Setup`.
+
+    It is a collective, which refuses what it can before any environment is made. It writes nothing.
+    """
     run_dir, world = Path(str(settings.run_dir)), job.world
     earlier = _earlier_launch(run_dir) if settings.resume and world.rank == 0 else (False, False, {})
     has_checkpoint, has_results, record = world.gather(earlier)[0]

@@ -25,18 +25,21 @@ _OF_THE_LAUNCH = ("run_dir", "resume", "ranks_per_job", "trust")  # a resumed sw
 
 
 def resumes_a_sweep(overrides: Sequence[str]) -> bool:
+    """Whether the overrides' `run_dir` is the folder of an existing sweep."""
     typed = {override.key_or_group: override for override in map(parse, overrides)}
     return "run_dir" in typed and (Path(str(typed["run_dir"].value())).expanduser() / RECORD).exists()
 
 
 @dataclass(frozen=True)
 class PlannedJob:
+    """One job of a sweep: its name, which is made of its swept settings, and all its overrides."""
+
     name: str
     overrides: list[str]  # with its run_dir
 
 
 class SweepPlan:
-    """Making one writes nothing."""
+    """A sweep's folder, team size and jobs, worked out from its overrides. Making one writes nothing."""
 
     def __init__(self, overrides: Sequence[str], ranks: int, default_folder: Path) -> None:
         parsed = {override.key_or_group: override for override in map(parse, overrides)}
@@ -82,7 +85,7 @@ class SweepPlan:
         return not self._own_folders
 
     def grid(self) -> Iterator[tuple[str, ...]]:
-        """Each job's own settings."""
+        """Every combination of the swept values, each as the overrides that belong to one job alone."""
         axes = []
         for key, override in self.swept.items():
             if not override.is_sweep_override():  # it was swept before, and still names the folders
@@ -99,7 +102,10 @@ class SweepPlan:
         return itertools.product(*axes)
 
     def job(self, own: Sequence[str]) -> PlannedJob:
-        """A folder is named by its job's own settings, so a sweep can grow without renaming any."""
+        """Plan the job whose swept settings are the overrides `own`.
+
+        Its folder is named by those settings, so a sweep can grow without renaming any.
+        """
         name = " ".join(sorted(word.lstrip("+") for word in own)) or "job"
         plain = name.replace(" ", "__").replace("=", "-")
         folder = re.sub(r"[^\w.-]+|^\.", "_", plain)[:100]

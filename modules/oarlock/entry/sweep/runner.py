@@ -38,6 +38,8 @@ class _Checked(NamedTuple):
 
 
 class Sweep:
+    """Runs a sweep's jobs, from a grid or a search, on teams of ranks that each take the next waiting job."""
+
     def __init__(self, launch: Launch, stop: StopRequest, overrides: Sequence[str], program: list[str]) -> None:
         world = launch.world
         self._launch, self._world, self._messages = launch, world, launch.messages
@@ -69,7 +71,10 @@ class Sweep:
         world.gather(None)
 
     def run_batch(self, batch: Sequence[Sequence[str]]) -> list[dict[str, Any]]:
-        """A collective. Each job's status and score. A job that could not begin counts as stopped."""
+        """Run a batch of jobs, each given by its swept settings, and return each job's status and score.
+
+        It is a collective. A job that could not begin counts as stopped.
+        """
         world, planned = self._world, [self.plan.job(own) for own in batch]
         jobs = list({job.name: job for job in planned if job.name not in self._outcomes}.values())
         # All are checked before any begins, with the work shared out.

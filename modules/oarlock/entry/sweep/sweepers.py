@@ -42,7 +42,10 @@ class _Launcher:
 
 
 def search(plan: SweepPlan, world: World, run_batch: RunBatch) -> None:
-    """A collective. A seeded search asks for the same jobs when it is resumed, and so finds their scores."""
+    """Run a hyperparameter search, in which a Hydra sweeper on rank 0 chooses the jobs for `run_batch`.
+
+    It is a collective. A seeded search asks for the same jobs when it is resumed, and so finds their scores.
+    """
     if world.rank != 0:
         while batch := world.gather(None)[0]:
             run_batch(batch)
