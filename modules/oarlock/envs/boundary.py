@@ -38,7 +38,7 @@ _NEW_API = (
 
 
 class Place(NamedTuple):
-    """What an instance is for. No two instances that a job has open have the same place."""
+    """The role and slot of an environment instance. No two instances that a job has open have the same place."""
 
     role: Role
     slot: int
@@ -91,7 +91,7 @@ class ObservationCheck:
 
 
 class Checked(gymnasium.Wrapper):
-    """An environment whose results are in Gymnasium's form, or else end in a message with its slot and the field."""
+    """A wrapper that converts an environment's results to Gymnasium's form, or refuses them, naming slot and field."""
 
     def __init__(self, env: gymnasium.Env, giver: str, place: Place, check: ObservationCheck | None) -> None:
         """An environment of many agents checks their observations itself, and has no `check`."""
@@ -120,7 +120,7 @@ class Checked(gymnasium.Wrapper):
         return self.accept(outcome)
 
     def accept(self, outcome: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        """What the inner environment's `step` returned, in Gymnasium's form."""
+        """Check what the inner environment's `step` returned, and return it in Gymnasium's form."""
         try:
             observation, reward, terminated, truncated, info = outcome
             if (
@@ -235,14 +235,14 @@ def _comes_from_old_api(error: Exception) -> bool:
 
 
 def require_reset(outcome: Any, giver: str) -> tuple[Any, dict[str, Any]]:
-    """The observation and the info that `reset` returned."""
+    """Return the observation and the info from the result of `reset`, or refuse a result of another form."""
     if not (isinstance(outcome, tuple | list) and len(outcome) == 2 and isinstance(outcome[1], Mapping | None)):
         raise OarlockError(f"{giver} gave no info from reset, as in the API of old Gym. {_NEW_API}.")
     return outcome[0], as_info(outcome[1], giver)
 
 
 def require_step(outcome: Any, giver: str) -> tuple[Any, ...]:
-    """The five values that `step` returned."""
+    """Return the five values in the result of `step`, or refuse a result with more or fewer."""
     count = len(outcome) if isinstance(outcome, tuple | list) else 1
     if count != 5:
         old = ", as in the API of old Gym" * (count == 4)
@@ -251,7 +251,7 @@ def require_step(outcome: Any, giver: str) -> tuple[Any, ...]:
 
 
 def as_number(value: Any, name: str, giver: str) -> float:
-    """From any number, or an array of one."""
+    """Convert any number, or an array of one, to a float. Refuse anything else, as the field `name` from `giver`."""
     if type(value) in _PLAIN_NUMBERS:
         return float(value)
     try:
@@ -269,6 +269,7 @@ def require_single(shape: tuple[int, ...], name: str, giver: str) -> None:
 
 
 def as_flag(value: Any, name: str, giver: str) -> bool:
+    """Convert a `terminated` or `truncated` value to a bool. Refuse text, and arrays that do not hold one value."""
     if type(value) in _PLAIN_NUMBERS:
         return bool(value)
     if isinstance(value, str) or np.size(value) != 1:
@@ -277,7 +278,7 @@ def as_flag(value: Any, name: str, giver: str) -> bool:
 
 
 def as_info(value: Any, giver: str) -> Any:
-    """A mapping, for which None stands as an empty one."""
+    """Return an environment's info if it is a mapping, or an empty dict for None. Refuse anything else."""
     if not isinstance(value, Mapping | None):
         raise OarlockError(f"{giver} gave the info {_brief(value)}, which is not a dict.")
     return {} if value is None else value
@@ -339,7 +340,7 @@ def require_values(leaf: Leaf, sample: np.ndarray, slots: np.ndarray, giver: str
 
 
 def seems_finite(array: Array) -> bool:
-    """A quick test before `require_finite`. It is false for huge numbers too."""
+    """Whether an array has no NaN or infinity: a quick test before `require_finite`, false for huge numbers too."""
     return array.dtype.kind != "f" or math.isfinite(np.vdot(array, array))
 
 

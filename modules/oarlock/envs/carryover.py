@@ -69,7 +69,7 @@ class Carryover:
                 ) from error
 
     def state(self) -> dict[str, Tree]:
-        """A copy, by the layers' names."""
+        """A copy of the state that each layer carries over, by the layer's name."""
         state = {name: layer.checkpoint_state() for name, layer in self._offering.items()}
         for name, layer in self._normalizers.items():
             state[name] = {key: getattr(_running_moments(layer), key) for key in _MOMENTS}
@@ -78,7 +78,7 @@ class Carryover:
         return copy.deepcopy(state)
 
     def restore(self, state: Mapping[str, Tree]) -> None:
-        """Layers that the state lacks stay as they are."""
+        """Give the layers a saved `state()`. Layers that the state lacks stay as they are."""
         state = copy.deepcopy(state)
         for name in self._offering.keys() & state.keys():
             self._offering[name].restore_checkpoint_state(state[name])
@@ -102,7 +102,7 @@ def statistics_in(state: Mapping[str, Tree]) -> Statistics:
 
 
 def pooled(by_slot: Sequence[Statistics]) -> Statistics:
-    """The statistics of all that several instances have seen."""
+    """Merge the normalizer statistics of several instances into the mean, variance and count of all they have seen."""
     together = {}
     for name in by_slot[0]:
         means, variances, counts = (np.array([own[name][key] for own in by_slot], float) for key in _MOMENTS)

@@ -20,6 +20,8 @@ MOST_TASKS = 1000
 
 @dataclass(frozen=True)
 class CurriculumSettings:
+    """The keys under `curriculum`, which list the tasks to train on and say how they are sampled."""
+
     tasks: dict[str, Any]
     buckets: dict[str, Any]
     sampling: Literal["weighted", "progress"]
@@ -51,7 +53,7 @@ class _Range:
 
 
 class Bin(NamedTuple):
-    """From `low` up to `high`, without it."""
+    """A range from which each episode draws an environment argument: from `low` up to, but not including, `high`."""
 
     low: float
     high: float
@@ -66,6 +68,8 @@ class Bin(NamedTuple):
 
 
 class TaskSpec(NamedTuple):
+    """One task of a curriculum: its name, its environment's id and arguments, and its sampling weight."""
+
     name: str
     env: str | None
     kwargs: dict[str, Any]  # a Bin stands for a value that each episode draws
@@ -116,7 +120,7 @@ class CurriculumTasks:
         self._tasks: dict[int, Task] = {}
 
     def check(self, number: int) -> None:
-        """At both ends of its bins, a task must have the spaces of the run's own environment."""
+        """Refuse task `number` unless, at both ends of its bins, it has the spaces of the run's own environment."""
         task = self.all[number]
         try:
             for made in (self._task(number), *([self._made(task, 1 - 1e-9)] if self.drawn(number, 0) else [])):
@@ -131,7 +135,7 @@ class CurriculumTasks:
             raise OarlockError(f"Curriculum task {task.name}: {error}") from error
 
     def drawn(self, number: int, seed: int) -> dict[str, float]:
-        """An episode's values of the task's bins."""
+        """Draw a value from each bin of task `number`, for the episode with this `seed`."""
         bins = {key: value for key, value in self.all[number].kwargs.items() if isinstance(value, Bin)}
         return {key: value.value(seeds.uniform(seed, f"bucket {key}", 0).item()) for key, value in bins.items()}
 
@@ -149,7 +153,7 @@ class CurriculumTasks:
 
 
 def open_curriculum(settings: CurriculumSettings, base: Task, heartbeat: Heartbeat) -> CurriculumTasks | None:
-    """All checked, or None if there is no curriculum."""
+    """Build the curriculum's tasks and check each against `base`. Return None if there is no curriculum."""
     if not (settings.tasks or settings.buckets):
         return None
     tasks = CurriculumTasks(settings, base)

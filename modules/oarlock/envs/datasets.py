@@ -33,7 +33,10 @@ class Recording(NamedTuple):
 
 
 class Dataset:
-    """`name` is a dataset's folder, or its id among those that Minari has downloaded."""
+    """A Minari dataset, opened for reading and checked episode by episode.
+
+    `name` is a dataset's folder, or its id among those that Minari has downloaded.
+    """
 
     def __init__(self, name: str) -> None:
         self.name, path = name, Path(name).expanduser().absolute()
@@ -58,7 +61,7 @@ class Dataset:
         self.observation_space, self.action_space = self._storage.observation_space, self._storage.action_space
 
     def lengths(self, numbers: Sequence[int], heartbeat: Heartbeat) -> list[int]:
-        """As the episodes state them, which `read` checks."""
+        """The lengths in steps of the episodes with these `numbers`, as their metadata states. `read` checks them."""
         lengths, facts = [], iter(self._storage.get_episode_metadata(numbers))
         for number in numbers:
             with self._naming(number):
@@ -114,7 +117,10 @@ def _field(values: Any, name: str, space: Any, count: int) -> np.ndarray:
 def write_dataset(
     folder: Path, observation_space: Any, action_space: Any, episodes: Iterable[Recording], algorithm: str
 ) -> None:
-    """Frames are kept as they are, not as JPEG. An episode that has not terminated is marked as truncated."""
+    """Write episodes into `folder` as a Minari dataset.
+
+    Frames are kept as they are, not as JPEG. An episode that has not terminated is marked as truncated.
+    """
     storage = MinariStorage.new(folder / "data", observation_space, action_space, jpeg_encoding=False)
     facts = {"dataset_id": "oarlock/collected-v0", "minari_version": minari.__version__, "algorithm_name": algorithm}
     storage.update_metadata(facts)

@@ -16,7 +16,10 @@ _ENDLESS = 2**30  # the training levels, if env.levels is null
 
 @dataclass(frozen=True)
 class Plan:
-    """Everything follows from a slot and the number of its episode, so no rank matters."""
+    """Decides each training episode's seed, its curriculum task, and where `env.stagger` cuts it short.
+
+    Everything follows from a slot and the number of its episode, so the rank does not matter.
+    """
 
     task: Task
     seed: int
@@ -39,7 +42,7 @@ class Plan:
 
     @property
     def env_ids(self) -> list[str]:
-        """The environment of each task, or the only one."""
+        """The environment id of each of the curriculum's tasks, or without a curriculum just the run's own."""
         own = self.task.settings.id
         return [task.env or own for task in self.curriculum.all] if self.curriculum else [own]
 
@@ -69,7 +72,7 @@ class Plan:
 
 
 def evaluation_seed(env: EnvSettings, seed: int, number: int) -> int:
-    """The evaluation levels follow the training levels."""
+    """The reset seed of evaluation episode `number`. The evaluation levels follow the training levels."""
     if env.level_seed is None:
         return seeds.derive(seed, "evaluation", number) % _SEEDS
     training = env.levels or _ENDLESS

@@ -28,6 +28,8 @@ _CHANNEL_COLOURS = np.array([[78, 121, 167], [242, 142, 43], [225, 87, 89], [118
 
 
 class Outcome(NamedTuple):
+    """The result of one step of a JAX environment, with its next state."""
+
     observation: Tree
     state: Tree
     reward: Array
@@ -37,7 +39,10 @@ class Outcome(NamedTuple):
 
 
 class Functional:
-    """env.kwargs change the environment's parameters where they name one, and otherwise go to its constructor."""
+    """A JAX environment with gymnax's interface, as pure `reset` and `step` functions for one instance.
+
+    `env.kwargs` change the environment's parameters where they name one, and otherwise go to its constructor.
+    """
 
     def __init__(self, settings: EnvSettings) -> None:
         make = locate(settings.id, "env") if ":" in settings.id else _from_gymnax(settings.id)
@@ -87,7 +92,10 @@ class Functional:
 
 
 class FunctionalEnv(gymnasium.Env):
-    """One instance as a Gymnasium environment, for evaluation and videos. A grid is drawn from its observation."""
+    """One instance of a JAX environment as a Gymnasium environment, for evaluation and videos.
+
+    A grid is drawn from its observation.
+    """
 
     def __init__(self, functional: Functional, render_mode: str | None = None) -> None:
         self.observation_space, self.action_space = functional.observation_space, functional.action_space

@@ -20,7 +20,10 @@ _PROBE_STEPS = 5
 
 
 class Goals:
-    """Asks an instance that never trains, because some environments change when they compute a reward."""
+    """A goal environment's `compute_reward` and `compute_terminated` as batched functions, for hindsight replay.
+
+    It asks an instance that never trains, because some environments change when they compute a reward.
+    """
 
     def __init__(self, task: Task, ends_on_success: bool) -> None:
         env, name = task.make(Place("hindsight", task.home)), task.settings.id

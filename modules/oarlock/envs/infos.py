@@ -26,7 +26,7 @@ def success_of(info: Mapping[str, Any], giver: str = "The environment") -> float
 
 
 def numbers_in(info: Mapping[Any, Any], prefix: str = "") -> dict[str, float]:
-    """The single, finite numbers, with the keys of nested ones joined by slashes."""
+    """The finite scalars in an `info` dict, by name. The keys of nested dicts are joined by slashes."""
     numbers: dict[str, float] = {}
     for key, value in info.items():
         name = prefix + " ".join(str(key).split())  # a column's name is one line

@@ -32,7 +32,10 @@ class JointStep(NamedTuple):
 
 
 def find_maker(env_id: str) -> Callable[..., Any]:
-    """The module's `parallel_env`. The names of PettingZoo's own modules need not begin with the package's."""
+    """Import the module that a `pettingzoo:` id names, and return its `parallel_env` function.
+
+    The names of PettingZoo's own modules need not begin with the package's.
+    """
     name = env_id.removeprefix(PETTINGZOO)
     if name.partition(".")[0] in ("atari", "butterfly", "classic", "sisl"):
         name = f"pettingzoo.{name}"
@@ -48,7 +51,9 @@ def find_maker(env_id: str) -> Callable[..., Any]:
 
 
 class MultiAgentEnv(gymnasium.Env):
-    """An action is a tuple with an entry for every possible agent, and a reward is their mean.
+    """A PettingZoo parallel environment as one Gymnasium environment.
+
+    An action is a tuple with an entry for every possible agent, and a reward is the mean of the agents' rewards.
 
     An episode lasts until no agent is left. `observation_space` is that of one agent, without its mask.
     """
@@ -77,7 +82,7 @@ class MultiAgentEnv(gymnasium.Env):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[JointStep, dict[str, Any]]:
-        """The info is that of the first agent."""
+        """Start an episode for all agents. The info is that of the first agent."""
         observations, infos = require_reset(self.env.reset(seed=seed, options=options), self._name)
         if not self.env.agents:
             raise OarlockError(f"{self._name} has no agents after a reset.")
@@ -139,7 +144,10 @@ class MultiAgentEnv(gymnasium.Env):
 
 
 def multi_agent_writer(observations: Observations, obs: Observation, fields: Mapping[str, np.ndarray]) -> Writer:
-    """Copies a `JointStep` into an environment's columns of `obs` and of those `fields`. Absent agents see zeros."""
+    """Make a function that copies a `JointStep` into its environment's columns of `obs` and of the `fields`.
+
+    Absent agents see zeros.
+    """
     write_one = observations.writer(obs)
 
     def write(position: int, joint: JointStep) -> None:

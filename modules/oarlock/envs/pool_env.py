@@ -22,6 +22,7 @@ except ImportError as error:
 
 
 def make_pool(settings: EnvSettings, seeds: list[int], threads: int, **kwargs: Any) -> Any:
+    """Make an EnvPool pool with one simulator for each of the `seeds`, stepped by that many `threads`."""
     name = settings.id.removeprefix("ALE/")
     if name not in envpool.list_all_envs():
         raise OarlockError(f"EnvPool has no {name}. {suggest(name, envpool.list_all_envs())}")
@@ -34,7 +35,7 @@ def make_pool(settings: EnvSettings, seeds: list[int], threads: int, **kwargs: A
 
 
 class PoolEnv(gymnasium.Env):
-    """One simulator as a Gymnasium environment, for evaluation and videos. A seeded reset makes a new pool."""
+    """One EnvPool simulator as a Gymnasium environment, for evaluation and videos. A seeded reset makes a new pool."""
 
     metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
 

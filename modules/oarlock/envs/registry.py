@@ -20,11 +20,17 @@ _REGISTRARS = (
 
 
 def find(env_id: str) -> EnvSpec:
+    """The Gymnasium spec of an environment id, with Gymnasium's order-enforcing and checking wrappers turned off."""
     # Each wrapper costs a call per step, and we never step before a reset.
     return dataclasses.replace(_registered(env_id), order_enforce=False, disable_env_checker=True)
 
 
 def make(spec: EnvSpec, kwargs: dict[str, Any], preprocess: bool, press_fire: bool) -> gymnasium.Env:
+    """Make a Gymnasium environment from its spec.
+
+    For an Atari game, `preprocess` adds the standard preprocessing and a stack of four frames, and `press_fire` begins
+    each episode with FIRE.
+    """
     if spec.entry_point != "ale_py.env:AtariEnv":
         return gymnasium.make(spec, **kwargs)
     import ale_py

@@ -29,7 +29,10 @@ _HEADLESS = {
 
 @contextlib.contextmanager
 def rendering(task: Task) -> Iterator[Checked]:
-    """An instance that draws frames. The variables that it needs for that are set only while it is open."""
+    """Open an instance of the task that renders RGB frames, even without a display.
+
+    The environment variables that it needs for that are set only while it is open.
+    """
     settings = task.settings
     if task.functional and not task.render_modes and not settings.kwargs and settings.id in gymnasium.registry:
         task = Task(dataclasses.replace(settings, backend="sync"))  # the original of one of gymnax's ports

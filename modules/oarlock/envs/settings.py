@@ -17,6 +17,8 @@ Backend = Literal["sync", "process", "envpool", "jax"]
 
 @dataclass(frozen=True)
 class EnvSettings:
+    """The keys under `env`, which say which environment to make, how many of it, and which back end steps them."""
+
     id: str
     count: Annotated[Count, Field(le=65_536)]
     backend: Backend
@@ -54,11 +56,14 @@ class EnvSettings:
         return (self.level_seed, self.levels, self.eval_levels) != (None, None, None)
 
     def seeded(self, seed: int) -> "EnvSettings":
-        """With the run's seed as the level seed, if levels are used and have none."""
+        """These settings with the run's seed as `level_seed`, if levels are used and have no seed of their own."""
         return dataclasses.replace(self, level_seed=seed) if self.has_levels and self.level_seed is None else self
 
     def elsewhere(self, env: str | None, kwargs: dict[str, Any], backend: Backend | None = None) -> "EnvSettings":
-        """These settings with changes. Another environment keeps the wrappers, but not the kwargs."""
+        """These settings for another environment id, more kwargs or another back end, and without a dataset.
+
+        Another environment keeps the wrappers, but not the kwargs.
+        """
         inherited = self.kwargs if env in (None, self.id) else {}
         changes: dict[str, Any] = {
             "id": env or self.id,
@@ -69,7 +74,10 @@ class EnvSettings:
 
 
 def stored_settings(values: dict[str, Any]) -> EnvSettings:
-    """From a model or a replay, which may be a stranger's, and so cannot name just any function as a wrapper."""
+    """Build `EnvSettings` from the values in a saved model or a recorded episode.
+
+    The file may be a stranger's, so it can name only wrapper classes as wrappers, and not just any function.
+    """
     settings = build(values | {TARGET: f"{__name__}.EnvSettings"}, "env", EnvSettings)
     base = "pettingzoo.ParallelEnv" if settings.id.startswith(PETTINGZOO) else "gymnasium.Wrapper"
     for wrapper in settings.wrappers:

@@ -15,11 +15,14 @@ from oarlock.envs.task import Task
 
 
 class Spaces(Protocol):
+    """Anything that has an observation space and an action space, such as a `Task` or a `SavedModel`."""
+
     observations: Observations
     actions: Actions
 
 
 def require_fit(policy: Spaces, task: Task) -> None:
+    """Raise an `OarlockError` unless the task has the observation and action spaces that the policy was made for."""
     if found := difference(policy, task):
         kind, ours, theirs = found
         raise OarlockError(
@@ -28,7 +31,10 @@ def require_fit(policy: Spaces, task: Task) -> None:
 
 
 def difference(one: Spaces, other: Spaces) -> tuple[str, str, str] | None:
-    """The kind of space that differs, and the two spaces. Only the bounds of real-valued observations may."""
+    """Compare two pairs of spaces. Return "observations" or "actions" and both spaces as text, or None if they fit.
+
+    Only the bounds of real-valued observations may differ.
+    """
     if _observed(one.observations) != _observed(other.observations):
         return "observations", _on_one_line(one.observations.space), _on_one_line(other.observations.space)
     if _driven(one.actions) != _driven(other.actions):
@@ -57,7 +63,10 @@ def _driven(actions: Any) -> list[Any]:
 
 
 def require_own_dataset(task: Task) -> None:
-    """A run that has both a dataset and an environment learns from the one and is evaluated in the other."""
+    """Refuse a dataset whose spaces differ from those of the run's environment.
+
+    A run that has both a dataset and an environment learns from the one and is evaluated in the other.
+    """
     if task.dataset and task.is_playable:
         recorded = Task(dataclasses.replace(task.settings, id=NO_ENVIRONMENT))
         if found := difference(recorded, task):

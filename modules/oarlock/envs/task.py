@@ -140,7 +140,7 @@ class Task:
         return self.observations.writer(obs)
 
     def commands(self, actions: np.ndarray) -> Sequence[Any]:
-        """From a policy's actions [column, size] to what each environment's `step` takes."""
+        """Convert a policy's actions [column, size] to what each environment's `step` takes."""
         each = self.actions.each(actions)
         return (
             [tuple(each[at : at + self.agents_per_env]) for at in range(0, len(each), self.agents_per_env)]

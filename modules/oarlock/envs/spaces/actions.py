@@ -11,7 +11,10 @@ from oarlock.envs.spaces.nested import leaf_at, leaf_spaces, map_leaves
 
 
 class Actions:
-    """Policies give one flat row: indices from 0, then numbers in which -1 and 1 stand for a dimension's bounds."""
+    """An action space, and the conversion of a policy's actions into its values.
+
+    Policies give one flat row: indices from 0, then numbers in which -1 and 1 stand for a dimension's bounds.
+    """
 
     def __init__(self, space: spaces.Space) -> None:
         self.space: Any = space
@@ -30,14 +33,17 @@ class Actions:
         return np.zeros((*batch, self.shape.size), np.float32 if self.shape.numbers else np.int32)
 
     def to_env(self, actions: Array, xp: Any = np) -> Any:
-        """From [n, size] to the space's own form, with n leading each array. `xp` is numpy or jax.numpy."""
+        """Convert a policy's actions [n, size] to the space's own form, with n leading each array.
+
+        `xp` is numpy or jax.numpy.
+        """
         if not self._nested:
             return self._converters[0].to_env(actions, xp)
         arrays = (converter.to_env(actions[:, converter.columns], xp) for converter in self._converters)
         return map_leaves(self.space, self.space, lambda *_: next(arrays))
 
     def each(self, actions: np.ndarray) -> Sequence[Any]:
-        """From [n, size] to n actions for `env.step`."""
+        """Convert a policy's actions [n, size] to a sequence of n actions for `env.step`."""
         batch = self.to_env(actions)
         if not self._nested:
             return batch

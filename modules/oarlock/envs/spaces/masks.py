@@ -15,13 +15,14 @@ Source = Literal["info", "observation"]
 
 
 def find_source(space: spaces.Space, first_info: Mapping[str, Any]) -> Source | None:
+    """Where an environment gives its action mask: in the "observation", in the "info", or None if in neither."""
     if isinstance(space, spaces.Dict) and MASK in space.spaces:
         return "observation"
     return "info" if MASK in first_info else None
 
 
 def require_legal(masks: np.ndarray, choices: tuple[int, ...], giver: str) -> None:
-    """`masks` are [..., sum of the choices]."""
+    """Refuse action masks [..., sum(choices)] that leave any discrete choice without a legal value."""
     open_choices = np.logical_or.reduceat(masks != 0, np.cumsum((0, *choices[:-1])), axis=-1)
     if not open_choices.all():
         which = f" for choice {np.argwhere(~open_choices)[0, -1]}" if len(choices) > 1 else ""
@@ -33,6 +34,8 @@ def require_legal(masks: np.ndarray, choices: tuple[int, ...], giver: str) -> No
 
 @dataclass(frozen=True)
 class Masks:
+    """Moves an environment's action mask, from its observation or its info, into a flat `action_mask` entry."""
+
     source: Source
     actions: Actions
     giver: str  # for messages
@@ -42,7 +45,10 @@ class Masks:
         return spaces.Dict([*(parts | {MASK: spaces.MultiBinary(sum(self.actions.shape.choices))}).items()])
 
     def attach(self, observation: Any, info: Mapping[str, Any], final: bool = False) -> dict[str, Any]:
-        """Without a mask, all actions are legal. Nothing acts on a final observation, so its mask may be empty."""
+        """Return the observation as a dict, with the checked, flat mask as its entry `action_mask`.
+
+        Without a mask, all actions are legal. Nothing acts on a final observation, so its mask may be empty.
+        """
         parts = observation if isinstance(observation, Mapping) else {"observation": observation}
         given, choices = (info if self.source == "info" else parts).get(MASK), self.actions.shape.choices
         mask = np.ones(sum(choices), bool) if given is None else _flat(given, self.actions.space) != 0

@@ -12,6 +12,10 @@ Path = tuple[Any, ...]
 
 
 def leaf_spaces(space: spaces.Space, what: str, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Yield the path and the space of each leaf of a nested Dict or Tuple space.
+
+    An unsupported space is refused, with a message that begins with `what`, such as "Observations".
+    """
     if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
         for key, child in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
             yield from leaf_spaces(child, what, (*path, key))
@@ -25,13 +29,14 @@ def leaf_spaces(space: spaces.Space, what: str, path: Path = ()) -> Iterator[tup
 
 
 def leaf_at(value: Any, path: Path) -> Any:
+    """The entry of a nested value that the keys and indices in `path` lead to."""
     for key in path:
         value = value[key]
     return value
 
 
 def map_leaves(space: spaces.Space, value: Any, change: Callable[..., Any]) -> Any:
-    """`change(leaf space, leaf value)`, in the form of the space."""
+    """Apply `change(leaf space, leaf value)` to each leaf of `value`, and nest the results as the space is nested."""
     if isinstance(space, spaces.Dict):
         return {key: map_leaves(part, value[key], change) for key, part in space.items()}
     if isinstance(space, spaces.Tuple):
@@ -40,6 +45,7 @@ def map_leaves(space: spaces.Space, value: Any, change: Callable[..., Any]) -> A
 
 
 def space_to_json(space: Any) -> dict[str, Any]:
+    """Describe a Gymnasium space in JSON values, for a model's card."""
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "parts": [[key, space_to_json(part)] for key, part in space.items()]}
     if isinstance(space, spaces.Tuple):
@@ -55,6 +61,7 @@ def space_to_json(space: Any) -> dict[str, Any]:
 
 
 def space_from_json(data: dict[str, Any]) -> spaces.Space:
+    """Make the Gymnasium space that `space_to_json` has described."""
     match data["type"]:
         case "Dict":
             return spaces.Dict([(key, space_from_json(part)) for key, part in data["parts"]])

@@ -22,6 +22,8 @@ Writer = Callable[[int, Any], None]
 
 
 class Leaf(NamedTuple):
+    """One array of a raw observation: its path in the nested space, its own space, and the part that it goes into."""
+
     path: tuple[Any, ...]
     space: Any
     part: str
@@ -70,7 +72,10 @@ class Observations:
         return write
 
     def convert(self, batch: Any, xp: Any) -> Observation:
-        """From raw observations whose arrays have a leading batch axis. `xp` is numpy or jax.numpy."""
+        """Convert raw observations, whose arrays have a leading batch axis, into the parts that networks read.
+
+        `xp` is numpy or jax.numpy.
+        """
         return self.convert_leaves([leaf_at(batch, leaf.path) for leaf in self.leaves], xp)
 
     def convert_leaves(self, arrays: list[Array], xp: Any) -> Observation:
@@ -92,6 +97,10 @@ def is_stack(shape: tuple[int, ...]) -> bool:
 
 
 def is_image(space: Any) -> bool:
+    """Whether a space is treated as an image, and so is kept as bytes instead of being flattened into `vector`.
+
+    That is a uint8 Box up to 255 with 2 to 4 axes, or a Box from 0 to 1 with 3 or 4 axes and at least 100 entries.
+    """
     if not isinstance(space, spaces.Box) or not 2 <= len(space.shape) <= 4:
         return False
     if space.dtype == np.uint8 and space.high.max() == 255:

@@ -18,7 +18,7 @@ from oarlock.envs.task import Task
 
 
 class Running(NamedTuple):
-    """Each column's episode. Arrays are [column, ...]."""
+    """The state of each column's running episode in a JAX environment. Arrays are [column, ...]."""
 
     state: Tree
     obs: Observation
@@ -27,7 +27,10 @@ class Running(NamedTuple):
 
 
 class CompiledEnvironments:
-    """Their whole state is arrays, so a checkpoint holds it as it is."""
+    """A rank's JAX environments, which step together inside compiled code.
+
+    Their whole state is arrays, so a checkpoint holds it as it is.
+    """
 
     restarted = 0
 
@@ -40,11 +43,14 @@ class CompiledEnvironments:
         self._require_in_space(jax.tree.map(lambda x: np.asarray(x)[None], telltales))
 
     def keys(self, steps: np.ndarray) -> np.ndarray:
-        """What `advance` needs at each of the slots' steps, [step, column, ...]."""
+        """The raw random keys [step, column, ...] that `advance` needs at each of the numbered `steps`."""
         return seeds.key_data(self._seed, "environment", steps[:, None, None], self._slots[:, None], np.arange(2))
 
     def advance(self, running: Running, action: Array, key_data: Array) -> tuple[Running, Step, Tree]:
-        """A pure step of all columns. `keep` takes the last result, stacked over time."""
+        """Step all columns as a pure function, and reset those whose episodes end.
+
+        Return the new state, the step's outcome, and a record of the endings, which `keep` takes stacked over time.
+        """
         outcome = jax.vmap(self._env.step)(
             seeds.as_keys(key_data[:, 0]), running.state, self._task.actions.to_env(action, jnp)
         )

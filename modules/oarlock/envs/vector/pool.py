@@ -15,14 +15,17 @@ from oarlock.envs.vector.simulators import Buffers, Ending
 
 
 class Pool:
-    """`Simulators` that step in threads."""
+    """The `Simulators` of the envpool back end, which step in the threads of one EnvPool pool."""
 
     def __init__(self, plan: Plan, buffers: Buffers, threads: int, heartbeat: Heartbeat) -> None:
         self._plan, self._task, self._buffers = plan, plan.task, buffers
         self._threads, self._heartbeat = threads, heartbeat
 
     def begin(self, positions: Sequence[int], carried: Sequence[Tree] = ()) -> None:
-        """All slots begin, whichever are named. None can be in mid-episode, as none can be replayed."""
+        """Make a new pool, seeded for each slot's present episode, and reset it.
+
+        All slots begin, whichever are named. None can be in mid-episode, as none can be replayed.
+        """
         seeds = list(map(self._plan.reset_seed, self._buffers.slot.tolist(), self._buffers.episode.tolist()))
         self._pool = make_pool(self._task.settings, seeds, self._threads)
         self._write(self._buffers.obs, slice(None), self._pool.reset()[0])

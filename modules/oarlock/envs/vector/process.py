@@ -34,7 +34,10 @@ def worker_count(columns: int, cores: int) -> int:
 
 
 def shared(like: Buffers, descriptor: int) -> Buffers:
-    """Arrays of the same shapes in the file's memory, each on cache lines of its own."""
+    """Buffers with the shapes of `like`, in the shared memory of the file `descriptor`.
+
+    Each array lies on cache lines of its own.
+    """
     offsets = [0, *accumulate(64 * math.ceil(array.nbytes / 64) for array in like.arrays())]
     os.ftruncate(descriptor, offsets[-1])
     memory, starts = mmap.mmap(descriptor, offsets[-1]), iter(offsets)
@@ -44,7 +47,10 @@ def shared(like: Buffers, descriptor: int) -> Buffers:
 def in_workers(
     plan: Plan, slots: np.ndarray, info_fields: Mapping[str, Sequence[int]], workers: int, heartbeat: Heartbeat
 ) -> SteppedEnvironments:
-    """Two groups, so that one steps while the policy acts for the other. They do not depend on the worker count."""
+    """Start worker processes for the slots' environments, and return those environments in up to two groups.
+
+    One group steps while the policy acts for the other. The groups do not depend on the number of workers.
+    """
     groups = _split(0, len(slots), min(2, len(slots)))
     # Every worker has a share of each group. The second group's larger shares go to those with the first's smaller.
     shares = [_split(*group, workers)[:: -1 if number else 1] for number, group in enumerate(groups)]

@@ -27,6 +27,11 @@ _PR_SET_PDEATHSIG = 1
 
 
 def main(rank: int, descriptor: int, memory: int, crash_report: int) -> None:
+    """Run a worker process, which carries out its rank's orders until the rank hangs up.
+
+    `rank` is the rank's process id. The others are file descriptors: of the connection, of the shared buffers, and of
+    the file that takes this process's stack if it crashes.
+    """
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # a stuck worker must not outlive its rank
     if os.getppid() != rank:
         return

@@ -20,7 +20,10 @@ _OF_EACH_AGENT = {"acting": bool, "first": bool, "reward": float, "terminated": 
 
 
 class Buffers(NamedTuple):
-    """Observations, actions and `agents` are [column, ...], and the others [slot, ...]."""
+    """The arrays through which simulators take their actions and give their outcomes.
+
+    Observations, actions and `agents` are [column, ...], and the others [slot, ...].
+    """
 
     slot: np.ndarray
     episode: np.ndarray  # the number of the slot's running episode
@@ -65,12 +68,12 @@ class Buffers(NamedTuple):
         )
 
     def view(self, start: int, stop: int) -> "Buffers":
-        """Of the slots at those positions."""
+        """The buffers of the slots at positions `start` to `stop`, as views of the same memory."""
         n = len(self.slot)
         return self.map(lambda array: array[start * len(array) // n : stop * len(array) // n])
 
     def advance(self, plan: Plan, position: int) -> None:
-        """To the slot's next episode."""
+        """Move the slot at `position` on to its next episode's number, and draw that episode's curriculum task."""
         self.episode[position] += 1
         if plan.curriculum:
             self.task_index[position] = plan.draw_task(
@@ -79,13 +82,15 @@ class Buffers(NamedTuple):
 
 
 class Ending(NamedTuple):
+    """An episode that has just ended: its slot's position in the buffers, its task, and its last info's numbers."""
+
     position: int
     task_index: int
     numbers: dict[str, float] | None  # those of the last info; None if the episode was cut short on purpose
 
 
 class Simulators(Protocol):
-    """One for each slot of some buffers."""
+    """The interface of a back end: one simulator for each slot of some `Buffers`, which it reads and writes."""
 
     def begin(self, positions: Sequence[int], carried: Sequence[Tree] = ()) -> None:
         """Start the episodes whose numbers and tasks are in the buffers, each from its carried state if given."""
@@ -100,7 +105,7 @@ class Simulators(Protocol):
         """Return once the buffers hold the step's outcome."""
 
     def replay(self, position: int, actions: np.ndarray) -> float | None:
-        """Take actions in an episode that has just begun. Their return, or None if it cannot be done."""
+        """Take `actions` in an episode that has just begun. Give their return, or None if that cannot be done."""
 
     def release(self) -> None:
         """Close the instances. The next `begin` of each slot makes a new one."""

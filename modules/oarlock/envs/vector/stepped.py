@@ -16,7 +16,10 @@ LONGEST_REPLAYED_EPISODE = 100_000
 
 
 class SteppedGroup:
-    """Each episode is seeded by its slot and number, so its actions alone bring it back after a restart."""
+    """Some of a rank's environments that step together, with the returns and actions of their running episodes.
+
+    Each episode is seeded by its slot and number, so its actions alone bring it back after a restart.
+    """
 
     def __init__(self, plan: Plan, simulators: Simulators, buffers: Buffers, start: int) -> None:
         """The buffers are those of the rank's slots from position `start` on."""
@@ -77,7 +80,10 @@ class SteppedGroup:
         ]
 
     def restore(self, slots: list[Tree]) -> int:
-        """The number of episodes that could not be brought back. Those that had begun give way to the next."""
+        """Bring back each slot's saved episode by taking its actions again, and return how many could not be.
+
+        Of those, the ones that had begun give way to their slot's next episode.
+        """
         self.buffers.episode[:] = [slot["episode"] for slot in slots]
         self.buffers.task_index[:] = [slot.get("lesson", 0) for slot in slots]
         carried = [slot.get("carried", {"start": {}, "now": {}}) for slot in slots]
@@ -126,6 +132,8 @@ class SteppedGroup:
 
 
 class SteppedEnvironments:
+    """A rank's environments for the sync, process and envpool back ends, as one or two groups that step in turn."""
+
     def __init__(self, groups: Sequence[SteppedGroup]) -> None:
         self.groups = groups
         self.restarted = 0
