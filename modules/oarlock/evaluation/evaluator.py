@@ -61,7 +61,10 @@ class EvalOptions:
 
 
 class Evaluator:
-    """Episodes are cut at `cut_at` if it is given, and otherwise at `max_steps` if there is no time limit."""
+    """Plays a policy's evaluation episodes, on environment instances that are separate from those of training.
+
+    Episodes are cut at `cut_at` if it is given, and otherwise at `max_steps` if there is no time limit.
+    """
 
     def __init__(
         self,
@@ -100,13 +103,13 @@ class Evaluator:
         self._opening: list[_Move] = []  # the first steps of the first episode of the last call of `play`
 
     def open(self, count: int) -> None:
-        """Make instances, until this rank has that many."""
+        """Make environment instances until this rank has `count`, or as many as can play side by side."""
         while len(self._envs) < min(self._lanes, count):
             self._envs.append(self._make(lane=len(self._envs)))
             self._comm.heartbeat()
 
     def evaluate(self, params: Tree, episodes: int, keep: Keeper | None = None) -> list[Episode]:
-        """A collective: episodes 0 to `episodes` - 1, shared out over the ranks."""
+        """Play episodes 0 to `episodes` - 1, shared out over the ranks, and return them all. It is a collective."""
         numbers = np.array_split(np.arange(episodes), self._comm.size)[self._comm.rank].tolist()
         self.open(len(numbers))
         mine = []
@@ -238,12 +241,13 @@ class Evaluator:
         return outcomes
 
     def close(self) -> None:
-        """The next evaluation makes new environments."""
+        """Close the environment instances. The next evaluation makes new environments."""
         while self._envs:
             self._envs.pop().close()
 
 
 def scores_of(episodes: Sequence[Episode]) -> dict[str, float]:
+    """The `eval/*` log columns for some episodes: the mean and standard deviation of return, length and success."""
     measures: dict[str, Sequence[float]] = {
         "reward": [episode.reward for episode in episodes],
         "length": [episode.length for episode in episodes],

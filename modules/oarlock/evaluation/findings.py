@@ -10,7 +10,10 @@ from oarlock.envs.carryover import Statistics
 
 @dataclass
 class Findings:
-    """Many environments report success only when they are won. Once one has, an episode that does not has failed."""
+    """What a run has learned about its environments: their normalizers' statistics, and which ones report success.
+
+    Many environments report success only when they are won. Once one has, an episode that does not has failed.
+    """
 
     normalizers: Statistics = field(default_factory=dict)  # of Gymnasium's wrappers, pooled over the slots
     # The ids of the environments that have reported success. The sets are apart so that evaluation changes no training.

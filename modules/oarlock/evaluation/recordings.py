@@ -22,12 +22,15 @@ SUFFIX = ".replay.json"
 def write_recording(
     path: Path, model: str, settings: EnvSettings, recording: ActionLog, normalizers: Statistics
 ) -> None:
+    """Write an evaluation episode's environment settings, seed, actions and rewards to a JSON file."""
     content = {"format": FORMAT, "model": model, "env": describe(settings, named=False)} | vars(recording)
     with writing(path) as scratch:
         scratch.write_text(json.dumps(to_plain(content | {"normalizers": normalizers})) + "\n")
 
 
 class RecordedEpisode:
+    """An episode that `write_recording` has saved, read from its file so that it can be played again."""
+
     def __init__(self, path: Path) -> None:
         self._path, stored = path, read_json(path, FORMAT)
         try:
@@ -39,7 +42,7 @@ class RecordedEpisode:
             raise DamagedError(path, repr(error)) from error
 
     def play(self, env: Any, watch: Watcher) -> tuple[float, int]:
-        """The return and the length, which are checked against the file's."""
+        """Take the recorded actions in `env`, checking each reward against the file's. Give the return and length."""
         Carryover(env).freeze_at(self._normalizers)
         env.reset(seed=self._seed)
         watch()

@@ -27,6 +27,8 @@ EPISODES = 20  # of a task, where nothing says how many
 
 @dataclass(frozen=True)
 class Entry:
+    """One task of a suite: its environment, its number of episodes, and the step at which they are cut, if any."""
+
     env: EnvSettings
     episodes: int
     max_steps: int | None
@@ -34,6 +36,8 @@ class Entry:
 
 @dataclass(frozen=True)
 class Suite:
+    """A named set of tasks that a model is scored on."""
+
     name: str  # empty for an evaluation on one environment
     entries: dict[str, Entry]  # by task name
 
@@ -46,11 +50,12 @@ class Suite:
 
 
 def category_of(task: str) -> str:
+    """The category of a suite's task: its name up to the first slash, or its whole name if it has none."""
     return task.partition("/")[0]
 
 
 def suite_scores(played: Mapping[str, Sequence[Episode]]) -> dict[str, float]:
-    """Each is the mean return of all the episodes that it covers."""
+    """The `suite/*` log columns: the mean return of all episodes, of each category's and of each task's."""
     returns: dict[str, list[float]] = defaultdict(list)
     for task, episodes in played.items():
         for name in ("overall", f"category/{category_of(task)}", f"task/{task}"):
@@ -59,7 +64,7 @@ def suite_scores(played: Mapping[str, Sequence[Episode]]) -> dict[str, float]:
 
 
 class SuiteEvaluator:
-    """Making one checks that the policy fits every task."""
+    """Evaluates a policy on every task of a suite. Making one checks that the policy fits every task."""
 
     def __init__(
         self,
@@ -88,7 +93,10 @@ class SuiteEvaluator:
     def evaluate(
         self, params: Tree, model: str, timesteps: int, training: bool, replays: Path | None = None
     ) -> tuple[dict[str, list[Episode]], list[Evaluated]]:
-        """A collective: the episodes by task, and the same for the results database."""
+        """Play every task. Return the episodes by task, and the same as records for the results database.
+
+        It is a collective. With `replays`, each episode is also recorded in that folder.
+        """
         played, records = {}, []
         for index, (name, entry) in enumerate(self.suite.entries.items()):
 
