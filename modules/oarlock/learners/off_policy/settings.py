@@ -56,7 +56,10 @@ class OffPolicySettings(LearnerSettings):
             raise OarlockError(f"agent.target_range={list(self.target_range)} must be [lowest,highest].")
 
     def critic_torso(self) -> nn.Module:
-        """As for any agent. `agent.critic_layer_norm` is an older name for `agent.critic_network.layer_norm`."""
+        """A new module for a critic's hidden layers, as for any agent.
+
+        `agent.critic_layer_norm` is an older name for `agent.critic_network.layer_norm`.
+        """
         torso = super().critic_torso()
         uses_older_name = self.critic_layer_norm and self.critic_network.get("layer_norm") is None
         return torso.clone(layer_norm=True) if uses_older_name else torso

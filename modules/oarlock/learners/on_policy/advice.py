@@ -23,7 +23,7 @@ class Advice(NamedTuple):
 
 
 class Adviser(Stateful, Protocol):
-    """A teacher or a tree search."""
+    """A source of actions and values for the policy to imitate: a teacher or a tree search."""
 
     def advise(self, rollout: Rollout, weights: Params, progress: Progress) -> Advice | None:
         """The targets for a rollout, or None once there are no more. `weights` are the learner's own."""

@@ -47,7 +47,10 @@ class Reader:
 
 
 class Feed:
-    """With `on_host`, observations stay in host memory, and the update fetches one minibatch at a time."""
+    """Passes a rollout's observations to the compiled update.
+
+    With `on_host`, observations stay in host memory, and the update fetches one minibatch at a time.
+    """
 
     def __init__(self, example: Observation, on_host: bool) -> None:
         self._example, self._on_host = example, on_host

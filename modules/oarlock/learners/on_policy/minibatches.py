@@ -58,7 +58,10 @@ class MinibatchSampler:
         return rows, jnp.ones(rows.shape)
 
     def split(self, tree: Tree) -> Tree:
-        """A minibatch's arrays [row, ...] as [piece, row, ...]. Each piece is laid out as a minibatch is."""
+        """Split a minibatch's arrays [row, ...] into [piece, row, ...], for gradient accumulation.
+
+        Each piece is laid out as a minibatch is.
+        """
         pieces = self._settings.gradient_accumulation
         return jax.tree.map(lambda x: _regrouped(x, self.length, pieces, (pieces, -1)), tree)
 

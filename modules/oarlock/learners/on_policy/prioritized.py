@@ -13,7 +13,10 @@ from oarlock.maths import priorities
 
 
 class PrioritizedSampler(MinibatchSampler):
-    """Each slot draws among its own segments, with replacement."""
+    """A sampler of minibatches that draws segments by their summed absolute advantage.
+
+    Each slot draws among its own segments, with replacement.
+    """
 
     def __init__(self, settings: OnPolicySettings, slots: Slots, seed: int, length: int) -> None:
         super().__init__(settings, slots, seed, length)

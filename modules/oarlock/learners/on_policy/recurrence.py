@@ -17,7 +17,7 @@ def has_memory(method: OnPolicyMethod) -> bool:
 
 
 def unroll(method: OnPolicyMethod, params: Params, rollout: Rollout, reader: Reader) -> tuple[RNNState, RNNState]:
-    """For each row of a rollout, the state in which the memory meets its `obs`, and that in which it meets the next."""
+    """Run the RNN over a rollout. Return its state before each row's `obs`, and before each row's `next_obs`."""
     first = rollout.first.ravel()
     before = after = rollout.carry
     if has_memory(method):
@@ -28,7 +28,7 @@ def unroll(method: OnPolicyMethod, params: Params, rollout: Rollout, reader: Rea
 
 
 def at_segment_starts(rnn: RNNState, length: int) -> RNNState:
-    """From a carry for each row of a minibatch to one for each of its segments, which have `length` steps."""
+    """Keep the carry at the start of each of a minibatch's segments of `length` steps, given one for each row."""
     return rnn._replace(carry=jax.tree.map(lambda carry: carry[: len(carry) // length], rnn.carry))
 
 

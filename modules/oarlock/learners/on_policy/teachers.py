@@ -36,7 +36,7 @@ class _TeacherEntry:
 
 
 def annealing(step: int, span: int, fade: float) -> float:
-    """A teacher's share of its weights: 1, and then falling to 0 over the last `fade` of the span."""
+    """The factor on a teacher's loss weights at `step`: 1, and then falling to 0 over the last `fade` of `span`."""
     return min(1.0, (span - step) / (fade * span or 1)) if step < span else 0.0
 
 

@@ -42,7 +42,7 @@ class Inputs(NamedTuple):
 
 
 class Estimates(NamedTuple):
-    """What the networks make of each step of the rollout, [row, ...]."""
+    """The log-probability, values, advantage and RNN state of each step of the rollout, [row, ...]."""
 
     log_prob: Array
     value: Array
