@@ -24,7 +24,10 @@ _SHOWN = {
 
 
 def terminal_width() -> int | None:
-    """Of the terminal that shows our output, if any. Under mpirun, only the launcher's own output can tell."""
+    """The width in columns of the terminal that shows our output, or None if there is none.
+
+    Under mpirun, only the launcher's own output can tell.
+    """
     try:
         launcher = None
         for parent in psutil.Process().parents():
@@ -45,7 +48,7 @@ def terminal_width() -> int | None:
 
 
 class Lines:
-    """One line per row, which also goes to train.log."""
+    """The sink that sums up each log row in one line, for train.log and, with `on_console`, for the console."""
 
     def __init__(self, total_steps: int, on_console: bool) -> None:
         self._total = total_steps
@@ -64,7 +67,7 @@ class Lines:
 
 
 class ProgressBar:
-    """A hook that draws from the loop itself, so that no thread competes with training."""
+    """The hook that draws a progress bar. It draws from the loop itself, so that no thread competes with training."""
 
     def __init__(self, progress: Progress, width: int) -> None:
         console = rich.console.Console(force_terminal=True, width=width, soft_wrap=True)

@@ -29,7 +29,10 @@ class _Console(logging.Handler):
 
 
 class Messages:
-    """Holds messages back until the run folder exists. Debug messages go to the file alone."""
+    """The logging handlers that send a job's messages to the console and to train.log.
+
+    Messages for the file are held back until the run folder exists. Debug messages go to the file alone.
+    """
 
     def __init__(self) -> None:
         self.console, self.buffer = _Console(), logging.handlers.MemoryHandler(capacity=1)
@@ -42,7 +45,9 @@ class Messages:
 
     @contextmanager
     def of_job(self, rank: int, shared_as: str | None) -> Iterator[None]:
-        """For one job of a sweep. Jobs that share the console show only their headlines and warnings there.
+        """Within the block, log as rank `rank` of one job of a sweep. `shared_as` names a job that shares the console.
+
+        Jobs that share the console show only their headlines and warnings there.
 
         A failure leaves everything as it is, so that its report reaches the job's log.
         """
@@ -67,6 +72,7 @@ def _speak_as(rank: int) -> None:
 
 @contextmanager
 def messages(rank: int) -> Iterator[Messages]:
+    """Within the block, route Oarlock's logging through the yielded `Messages`. Ranks other than 0 log only errors."""
     held = Messages()
     handlers = (held.console, held.buffer)
     _speak_as(rank)

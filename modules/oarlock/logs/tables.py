@@ -21,6 +21,8 @@ def read_rows(path: Path) -> list[dict[str, float]]:
 
 
 class CsvTable:
+    """The sink that writes progress.csv. It drops any rows past `timesteps`, and adds columns as new names appear."""
+
     def __init__(self, path: Path, timesteps: int) -> None:
         self._path = path
         self._found = read_header(path)
@@ -55,6 +57,8 @@ class CsvTable:
 
 
 class JsonLines:
+    """The sink that writes progress.jsonl, with one JSON object for each row. It drops any rows past `timesteps`."""
+
     def __init__(self, path: Path, timesteps: int) -> None:
         self._path = path
         kept = [f"{line}\n" for line in _whole_lines(path) if line and json.loads(line)["timesteps"] <= timesteps]

@@ -11,6 +11,8 @@ from oarlock.core.protocols import Row
 
 
 class TensorBoard:
+    """The sink that writes each log row as scalars to a new TensorBoard event file."""
+
     def __init__(self, folder: Path, timesteps: int) -> None:
         folder.mkdir(exist_ok=True)
         # TensorBoard reads a folder's files in the order of their names.

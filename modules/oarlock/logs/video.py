@@ -21,7 +21,7 @@ _ENCODINGS = {
 
 @contextmanager
 def filming(env: Any, path: Path) -> Iterator[Callable[[], None]]:
-    """A function that adds the environment's present frame, which must be RGB bytes, to the video."""
+    """Open a video file for an environment, and yield a function that adds its present frame, as RGB bytes."""
     env.reset(seed=0)
     height, width, _ = env.render().shape  # later frames of another size are fitted to this one
     with recording(path, width, height, env.metadata.get("render_fps") or 30) as video:
@@ -34,7 +34,10 @@ def filming(env: Any, path: Path) -> Iterator[Callable[[], None]]:
 
 @contextmanager
 def recording(path: Path, width: int, height: int, fps: float) -> Iterator[IO[bytes]]:
-    """A stream that takes RGB bytes. Frames are encoded as they come, so a long episode needs no memory."""
+    """Open an MP4 or GIF file, and yield a stream that takes its frames as RGB bytes.
+
+    Frames are encoded as they come, so a long episode needs no memory.
+    """
     if path.suffix.lower() not in _ENCODINGS:
         raise OarlockError(f"{path} must end in {' or '.join(_ENCODINGS)}.")
     zoom = max(1, 256 // max(height, width))
@@ -55,6 +58,7 @@ def recording(path: Path, width: int, height: int, fps: float) -> Iterator[IO[by
 
 
 def video_name(timesteps: int) -> str:
+    """The file name of the video that a run makes at this step."""
     return f"step_{timesteps}.mp4"
 
 

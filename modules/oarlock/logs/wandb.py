@@ -72,6 +72,8 @@ def _as_text(value: Any) -> Any:
 
 
 class WandB:
+    """The sink that sends log rows to Weights & Biases, through a client process that cannot stall or end training."""
+
     def __init__(self, run_dir: Path, init: dict[str, Any], config: dict[str, Any], finish_seconds: float) -> None:
         self._home, self._finish_seconds = run_dir / "wandb", finish_seconds
         self._home.mkdir(exist_ok=True)
@@ -107,7 +109,7 @@ class WandB:
             self._warn()
 
     def close(self) -> None:
-        """Without waiting, so that a failure is reported at once. The client ends by itself."""
+        """End the client's input without waiting, so that a failure is reported at once. The client ends by itself."""
         self._unsent.put(None)
 
     def _send(self) -> None:

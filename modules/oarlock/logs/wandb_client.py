@@ -31,6 +31,7 @@ _FIELDS = {
 
 
 def main(run_dir: Path, finish_seconds: float) -> None:
+    """Log the JSON lines on standard input to W&B. Once the input ends, W&B has `finish_seconds` to finish."""
     messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(messages, finish_seconds), daemon=True).start()
     with (run_dir / "wandb" / ".lock").open("a") as lock:
@@ -128,6 +129,7 @@ def _reason(error: Exception) -> str:
 
 
 def download(artifact: str, folder: str) -> None:
+    """Download a W&B artifact into `folder`, or exit the process with the reason for the failure."""
     import wandb
 
     try:
