@@ -16,7 +16,7 @@ Denoise = Callable[[Array, Array], Array]  # from a noisy frame and its noise le
 
 
 class Preconditioning(NamedTuple):
-    """The denoised frame is skip * y + out * network(input * y, noise)."""
+    """EDM's coefficients at a noise level. The denoised frame is skip * y + out * network(input * y, noise)."""
 
     input: Array
     skip: Array
@@ -28,6 +28,7 @@ class Preconditioning(NamedTuple):
 
 
 def precondition(sigma: Array, offset_std: float) -> Preconditioning:
+    """EDM's preconditioning coefficients at the noise level `sigma`, with the offset noise's variance added."""
     noise_variance = jnp.square(sigma) + offset_std**2
     variance = noise_variance + DATA_STD**2
     out = DATA_STD * jnp.sqrt(noise_variance / variance)
@@ -35,27 +36,28 @@ def precondition(sigma: Array, offset_std: float) -> Preconditioning:
 
 
 def training_sigma(normal: Array, log_mean: float) -> Array:
+    """Log-normal noise levels for training, from standard normal draws. They are clipped to [0.002, 20]."""
     return jnp.clip(jnp.exp(log_mean + 1.2 * normal), 0.002, 20)
 
 
 def noise_levels(steps: int, lowest: float, highest: float) -> np.ndarray:
-    """Those that a sampler goes through, ending with 0."""
+    """The noise levels that a sampler goes through: `steps` of them from `highest` to `lowest`, and then 0."""
     return np.append(np.linspace(highest ** (1 / _RHO), lowest ** (1 / _RHO), steps) ** _RHO, 0.0)
 
 
 def quantize(frame: Array) -> Array:
-    """To the 256 levels that real frames have."""
+    """Clip a frame to [-1, 1], and round it to the 256 levels that real frames have."""
     return jnp.round((jnp.clip(frame, -1, 1) + 1) * 127.5) / 127.5 - 1
 
 
 def churned(y: Array, level: Array, growth: Array, noise: Array) -> tuple[Array, Array]:
-    """The frame at a level that is 1 + `growth` times as high, and that level."""
+    """Add `noise` to a frame so that its noise level grows by the factor 1 + `growth`. Return the frame and level."""
     higher = level * (1 + growth)
     return y + noise * level * jnp.sqrt(growth * (2 + growth)), higher
 
 
 def descend(denoise: Denoise, y: Array, level: Array, lower: Array, heun: bool) -> Array:
-    """One step of Euler's or Heun's method."""
+    """Take a noisy frame from the noise level `level` to `lower`, by one step of Euler's or Heun's method."""
     slope = (y - denoise(y, level)) / level
     euler = y + (lower - level) * slope
 

@@ -4,13 +4,16 @@ import numpy as np
 
 
 def follow(fast: np.ndarray, slow: np.ndarray, score: np.ndarray, rate: float) -> tuple[np.ndarray, np.ndarray]:
-    """The two moving averages after one more score."""
+    """Update the fast and the slow moving average of each task's score with one more score, and return both."""
     fast = fast + rate * (score - fast)
     return fast, slow + rate * (fast - slow)
 
 
 def progress(fast: np.ndarray, slow: np.ndarray, smoothing: float) -> np.ndarray:
-    """The gap between the averages, on a scale that magnifies low scores. Forgetting counts too."""
+    """Each task's learning progress: the gap between its two averages, on a scale that magnifies low scores.
+
+    A falling score, which is forgetting, counts too.
+    """
 
     def magnified(p: np.ndarray) -> np.ndarray:
         return p * (1 - smoothing) / (p + smoothing * (1 - 2 * p))
@@ -19,7 +22,10 @@ def progress(fast: np.ndarray, slow: np.ndarray, smoothing: float) -> np.ndarray
 
 
 def probabilities(progress: np.ndarray, weights: np.ndarray, uniform_share: float) -> np.ndarray:
-    """Each task keeps `uniform_share` of its share of the `weights`, which sum to 1."""
+    """The probability of sampling each task, which is higher for those with more learning progress.
+
+    Each task keeps `uniform_share` of its share of the `weights`, which sum to 1.
+    """
     standard = (progress - progress.mean()) / (progress.std() or 1.0)
     preferred = weights / (1 + np.exp(-standard))
     return (1 - uniform_share) * preferred / preferred.sum() + uniform_share * weights

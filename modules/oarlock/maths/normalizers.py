@@ -17,6 +17,7 @@ MIN_STD = 0.01  # so that a feature that has been constant so far does not blow 
 
 
 def no_moments(shape: tuple[int, ...]) -> Moments:
+    """The running statistics of no data yet: a count of 0, a mean of 0 and a variance of 1."""
     return {"count": np.zeros(()), "mean": np.zeros(shape), "variance": np.ones(shape)}
 
 
@@ -80,7 +81,7 @@ def observation_moments(example: Observation) -> dict[str, Moments]:
 def observe(
     comm: Communicator, moments: dict[str, Moments], rollout: Rollout, raw_clip: float | None = None
 ) -> dict[str, Moments]:
-    """The statistics after one more iteration of every rank's observations."""
+    """Add every rank's observations in a rollout to the running statistics, and return those. It is a collective."""
     data = {
         group: np.concatenate([x[rollout.valid] for part, x in rollout.obs.items() if _group(part) == group])
         for group in moments
@@ -94,7 +95,7 @@ def spread(moments: Moments) -> Array:
 
 
 def as_the_critic_learns_it(reward: Array, scale: Moments) -> Array:
-    """A reward in its own units, within the limit that scaled rewards have.
+    """Clip a reward, in the environment's units, to the limit that scaled rewards have.
 
     Before the first reward the scale is tiny, and a reward that only a search has found would dwarf all others.
     """

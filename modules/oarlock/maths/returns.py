@@ -7,7 +7,10 @@ from oarlock.core.types import Array
 
 
 def one_step_target(reward: Array, terminated: Array, next_value: Array, gamma: float) -> Array:
-    """Bootstrap unless the task itself ended: a time limit is not an ending. All shapes broadcast."""
+    """The TD target: reward + gamma * next_value.
+
+    Bootstrap unless the task itself ended: a time limit is not an ending. All shapes broadcast.
+    """
     return reward + gamma * jnp.where(terminated, 0.0, next_value)
 
 
@@ -44,7 +47,10 @@ def vtrace(error: Array, decay: Array, advantage: Array, ratio: Array, rho_clip:
 def lambda_returns(
     reward: Array, next_value: Array, terminated: Array, truncated: Array, gamma: float, lambda_: float
 ) -> Array:
-    """At a time limit, and at the last step, the next value stands for all that follows. All shapes [time, ...]."""
+    """The TD(lambda) return of each step.
+
+    At a time limit, and at the last step, the next value stands for all that follows. All shapes [time, ...].
+    """
     onward = jnp.where(truncated, 0.0, lambda_).at[-1].set(0.0)
     discount = jnp.where(terminated, 0.0, gamma)
     return _accumulated(reward + discount * (1 - onward) * next_value, discount * onward)
