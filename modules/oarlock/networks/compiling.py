@@ -10,4 +10,5 @@ _OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVID
 
 
 def compiled(function: Callable) -> Any:
+    """`jax.jit` with the XLA options that are quickest on a CPU for the programs that run at every step."""
     return jax.jit(function, compiler_options=_OPTIONS)

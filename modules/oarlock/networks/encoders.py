@@ -54,7 +54,10 @@ class Encoder(Network[Observation]):
 
 
 def max_pool(x: Array) -> Array:
-    """Over 3 x 3 windows at stride 2, padded to keep half the size. Slices convert to ONNX, where nn.max_pool fails."""
+    """Max-pool images over 3 x 3 windows at stride 2, padded so as to keep half the size.
+
+    It uses slices, which convert to ONNX, where `nn.max_pool` fails.
+    """
     for axis in (1, 2):
         first, last = (jax.lax.index_in_dim(x, index, axis) for index in (0, -1))
         x = jnp.concatenate([first, x, last] if x.shape[axis] % 2 else [x, last], axis)

@@ -17,15 +17,17 @@ _ZEROS = nn.initializers.zeros
 
 
 def conv3(channels: int, stride: int = 1, zero: bool = False) -> nn.Conv:
+    """A 3 x 3 convolution that keeps a frame's size at stride 1. With `zero`, its weights start at 0."""
     return conv(channels, 3, stride, pad=1, kernel_init=_ZEROS if zero else _INIT)
 
 
 def dense(width: int, zero: bool = False) -> nn.Dense:
+    """A linear layer with `width` outputs. With `zero`, its weights start at 0."""
     return nn.Dense(width, kernel_init=_ZEROS if zero else _INIT)
 
 
 def group_norm(x: Array, condition: Array | None = None) -> Array:
-    """A condition sets the scale and the shift, which are otherwise learned."""
+    """Group normalization. A condition sets the scale and the shift, which are otherwise learned."""
     channels, own = x.shape[-1], condition is None
     x = nn.GroupNorm(math.gcd(channels, max(1, channels // _GROUP)), use_scale=own, use_bias=own)(x)
     if condition is None:
@@ -35,10 +37,13 @@ def group_norm(x: Array, condition: Array | None = None) -> Array:
 
 
 def with_channels(x: Array, channels: int) -> Array:
+    """Project `x` to that many channels with a linear layer, unless it has them already."""
     return x if x.shape[-1] == channels else dense(channels)(x)
 
 
 class Block(nn.Module):
+    """A residual block of two convolutions with conditioned group normalization, and optionally self-attention."""
+
     channels: int
     attention: bool = False
 
@@ -54,7 +59,10 @@ class Block(nn.Module):
 
 
 class Descent(nn.Module):
-    """A level for each entry of `channels`, at half the size of the one before, and then the middle blocks."""
+    """The downsampling half of a U-Net, which also serves as an encoder.
+
+    It has a level for each entry of `channels`, at half the size of the one before, and then the middle blocks.
+    """
 
     channels: Sequence[int]
     blocks: int
@@ -74,6 +82,8 @@ class Descent(nn.Module):
 
 
 class UNet(nn.Module):
+    """A conditioned U-Net, from frames to arrays of the same height and width with `outputs` channels."""
+
     descent: Descent
     outputs: int
 
