@@ -13,7 +13,7 @@ from oarlock.core.types import Array, Loss, Params, Tree
 
 
 class Gradients(NamedTuple):
-    """Means over the valid rows of all ranks."""
+    """A minibatch's gradients, metrics and batch statistics, as means over the valid rows of all ranks."""
 
     flat: dict[str, Array]  # the gradient of each entry of the parameters, as one vector
     metrics: dict[str, Array]
