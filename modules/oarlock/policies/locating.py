@@ -23,19 +23,25 @@ DOWNLOAD_SECONDS = 300
 
 
 class Located(NamedTuple):
+    """A model that has been found: the name that the user knows it by, and its folder on this machine."""
+
     name: str  # as the user knows it
     folder: Path
 
     @property
     def identity(self) -> str:
-        """A name that still holds in another working directory."""
+        """A name for the model that holds in any working directory: its W&B address, or its absolute path."""
         return self.name if self.name.startswith("wandb://") else str(self.folder.resolve())
 
 
 def locate_models(
     names: Sequence[str | Path], pick: catalog.Pick | None = None, metric: str = "reward", count: int = 1
 ) -> list[Located]:
-    """One model for each name, or else a pick among all the models below them. The code beside them is distrusted."""
+    """Find the models that paths or `wandb://` addresses name, downloading them if need be.
+
+    Without `pick`, each name gives one model. With it, the choice is among all the models below the names. The code
+    beside the models is distrusted.
+    """
     if pick not in (None, *get_args(catalog.Pick)):
         raise OarlockError(f"pick={pick} is not valid: it is latest or best.")
     places = {}
@@ -57,6 +63,7 @@ def locate_models(
 
 
 def folder_of(model: str) -> Path:
+    """The local folder of the one model that a path or a `wandb://` address names."""
     return locate_models([model])[0].folder
 
 

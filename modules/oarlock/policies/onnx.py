@@ -28,7 +28,10 @@ _TRIALS = 16
 
 
 def export(model: SavedModel) -> bytes:
-    """There is a port for each array of an observation and of an action, and all have a leading batch axis."""
+    """Convert a model's greedy policy to a serialized ONNX graph, and check that the graph acts the same.
+
+    There is an input or output for each array of an observation and of an action, and all have a leading batch axis.
+    """
     weights, all_leaves = jax.device_put(model.weights), model.observations.leaves
     # What only the critics read has no port, and constants stand in for it.
     stand_ins = {

@@ -53,7 +53,10 @@ def model_card(policy: Policy, task: Task) -> dict[str, Any]:
 
 
 def require_known_layout(folder: Path, card: dict[str, Any], observations: Observations) -> None:
-    """Format 1 did not put stacked frames last, nor take a grid of 0s and 1s for an image."""
+    """Refuse a model of format 1 whose networks read images in another layout than today's.
+
+    Format 1 did not put stacked frames last, nor take a grid of 0s and 1s for an image.
+    """
     for leaf in observations.leaves if card["format"] == 1 else ():
         if leaf.columns is None and (leaf.space.high.max() == 1 or is_stack(leaf.space.shape)):
             raise OarlockError(f"{folder} has format 1, whose networks read {leaf.part} in another order. Train anew.")
@@ -129,7 +132,10 @@ class SavedPolicy:
         self._lacks_statistics = False
 
     def reset(self, seed: int | None = None) -> None:
-        """Call at each episode's start. A seed restarts the stream that sampled actions are drawn from."""
+        """Clear the policy's memory. Call this at each episode's start.
+
+        A seed restarts the stream that sampled actions are drawn from.
+        """
         self._carries: dict[Any, Tree] = {}
         if seed is not None:
             self._seed, self._steps = seed, 0
