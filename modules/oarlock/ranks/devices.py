@@ -11,7 +11,7 @@ Device = Literal["auto", "cpu", "gpu"]
 
 
 def query_gpus(*fields: str) -> list[list[str]]:
-    """nvidia-smi's answer for each of this node's GPUs."""
+    """The values of these nvidia-smi `fields` for each of this node's GPUs. There are none if nvidia-smi fails."""
     query = ["nvidia-smi", f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
     try:
         lines = subprocess.run(query, capture_output=True, text=True, check=True, timeout=60).stdout.splitlines()

@@ -12,7 +12,9 @@ from collections.abc import Iterable, Iterator
 
 @contextlib.contextmanager
 def watching_exits(others: Iterable[int]) -> Iterator[list[int]]:
-    """Descriptors for the sentinel to inherit: an epoll, this rank's pidfd, and those of the `others`.
+    """Watch for the exits of this process and the `others`, and yield the descriptors for the sentinel to inherit.
+
+    They are an epoll, this rank's pidfd, and those of the `others`.
 
     There are none on a system without pidfds.
     """
@@ -30,7 +32,10 @@ def watching_exits(others: Iterable[int]) -> Iterator[list[int]]:
 
 
 def another_ended_first(descriptors: list[int]) -> bool:
-    """In the sentinel, with what it inherited from `watching_exits`."""
+    """Whether another of the node's ranks ended before this one.
+
+    The sentinel calls this, with the descriptors that it inherited from `watching_exits`.
+    """
     if len(descriptors) < 3:
         return False
     exits, own, *_ = descriptors

@@ -15,6 +15,7 @@ World: TypeAlias = "Solo | MpiCommunicator"
 
 
 def join() -> World:
+    """Join the job that the launcher has started, and return its communicator: `Solo` for one process, or MPI's."""
     size, rank = launched()
     if size == 1 and not {"PMIX_RANK", "PMI_RANK", "PMI_PORT"} & os.environ.keys():
         return Solo()

@@ -29,6 +29,8 @@ _FAILED, _STILL_WORKING, _ENDING = 1, 2, 3  # message tags
 
 
 class MpiCommunicator:
+    """The `Communicator` of several MPI ranks. It ends the job if they disagree about a collective or wait too long."""
+
     def __init__(self) -> None:
         self._everyone = MPI.COMM_WORLD  # failures travel here, whatever the teams
         self._comm: Any = MPI.COMM_WORLD

@@ -15,6 +15,8 @@ from oarlock.core.protocols import Communicator
 
 @dataclass(frozen=True)
 class Placement:
+    """Where a job's ranks run, and the share of its node's cores that this rank may use."""
+
     hosts: list[str]  # by rank
     neighbours: list[int]  # the ranks on this node, this one included
     cores: int  # this rank's share, and at least 1
@@ -23,13 +25,14 @@ class Placement:
     node_share: float = 1.0  # of those ranks, the share that works on this job
 
     def among(self, team: range) -> "Placement":
-        """For a job that has only these ranks."""
+        """The placement of a sweep's job that runs on only the ranks in `team`."""
         neighbours = [team.index(rank) for rank in self.neighbours if rank in team]
         share = len(neighbours) / len(self.neighbours)
         return replace(self, hosts=[self.hosts[rank] for rank in team], neighbours=neighbours, node_share=share)
 
 
 def locate_ranks(comm: Communicator) -> Placement:
+    """Find each rank's host and this rank's share of its node's cores. It is a collective."""
     allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
     places = comm.gather({"host": socket.gethostname(), "cores": sorted(allowed)})
     neighbours = [rank for rank, place in enumerate(places) if place["host"] == socket.gethostname()]

@@ -18,7 +18,10 @@ _GIVING_WAY_SECONDS = 10
 
 @dataclass
 class Reporter:
-    """Its paths are text, since they travel to the sentinel as JSON."""
+    """Reports a job's failure once, however many of its processes notice it.
+
+    Its paths are text, since they travel to the sentinel as JSON.
+    """
 
     node_marker: str | None = None  # a job of one process needs none
     folder_marker: str | None = None

@@ -27,6 +27,8 @@ _PIDFD_GET_INFO, _PIDFD_INFO_EXIT = 0xC040FF0B, 8
 
 
 class Sentinel:
+    """Watches one rank from a separate process, to report its death, or to end it if it hangs."""
+
     def __init__(self, rank: int, pid: int) -> None:
         self._name, self._pid = f"Rank {rank} on {socket.gethostname()}", pid
         self._news: dict[str, Any] = {"seconds": float("inf"), "reporter": {}, "owned": None, "exits": []}
@@ -35,7 +37,7 @@ class Sentinel:
         self._next_touch = 0.0
 
     def watch(self) -> None:
-        """Return once the rank is gone, and that has been reported."""
+        """Watch the rank until it dies or is ended for its silence, and report that."""
         silence = 0.0
         while os.getppid() == self._pid:
             self._show_that_the_job_lives()
@@ -163,7 +165,7 @@ def _ask_for_stacks(pid: int) -> None:
 
 
 def main(rank: int, pid: int, launcher: int | None = None) -> None:
-    """`launcher` is the rank's connection to MPICH's mpirun."""
+    """Run the sentinel of the rank whose process id is `pid`. `launcher` is the rank's connection to MPICH's mpirun."""
     sentinel = Sentinel(rank, pid)
     sentinel.watch()
     if launcher is not None:

@@ -12,6 +12,8 @@ from oarlock.core.types import Array
 
 
 class Solo:
+    """The `Communicator` of a job with one process, whose collectives just return this rank's own values."""
+
     rank = 0
     size = 1
     seconds = 0.0

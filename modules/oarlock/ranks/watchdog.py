@@ -27,7 +27,10 @@ _COMPILING = "/jax/core/compile/backend_compile_duration"
 
 
 class Watchdog:
-    """From its making on, the rank's death gets a report. Within `guarding`, a rank that falls silent is ended too."""
+    """Starts this rank's sentinel process, and sends it the rank's signs of life.
+
+    From its making on, the rank's death gets a report. Within `guarding`, a rank that falls silent is ended too.
+    """
 
     def __init__(self) -> None:
         ranks, rank = launched()
@@ -66,19 +69,22 @@ class Watchdog:
         self.release(world)
 
     def release(self, world: World) -> None:
-        """The job is over, so nothing that follows concerns its folder."""
+        """Stop guarding a job that is over, so that nothing that follows is reported to its folder."""
         self._set_timeout(world, math.inf)
         self._heartbeat = self.reporter.log = self.reporter.folder_marker = None
         self._tell(reporter=vars(self.reporter), owned=None)
 
     def watch_start(self, run_dir: Path) -> None:
-        """While a run is being resumed, a death goes to the log that it has already."""
+        """If `run_dir` holds a run that is being resumed, have a death reported to the log that it has already."""
         if holds_run(run_dir):
             self.reporter.log = str(run_dir / LOG)
             self._tell(reporter=vars(self.reporter))
 
     def own_folder(self, run_dir: Path) -> None:
-        """On rank 0, once it holds the folder's lock. Its death then marks the run as failed."""
+        """Take charge of the run's folder and its heartbeat file, so that this rank's death marks the run as failed.
+
+        Rank 0 calls this, once it holds the folder's lock.
+        """
         (run_dir / MARKER).unlink(missing_ok=True)
         self._heartbeat = run_dir / HEARTBEAT
         self._heartbeat.touch()
@@ -86,12 +92,15 @@ class Watchdog:
         self.watch_folder(run_dir)
 
     def watch_folder(self, run_dir: Path) -> None:
-        """On every rank, once rank 0 has begun the folder. Reports go to the run's log from now on."""
+        """Send reports to the run's log from now on. Every rank calls this, once rank 0 has begun the folder."""
         self.reporter.log, self.reporter.folder_marker = str(run_dir / LOG), str(run_dir / MARKER)
         self._tell(reporter=vars(self.reporter))
 
     def beat(self, working: bool = True) -> None:
-        """A rank that waits for others is alive, but does not keep the heartbeat file fresh."""
+        """Tell the sentinel that this rank is alive.
+
+        A rank that waits for others is alive, but does not keep the heartbeat file fresh.
+        """
         if (now := time.monotonic()) >= self._next_beat:
             self._next_beat = now + min(1.0, self.timeout / 10)
             self._tell(seconds=self._allowed)
