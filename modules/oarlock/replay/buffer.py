@@ -12,7 +12,9 @@ _STRIDE = 2**44  # more steps than any slot will take
 
 
 class ReplayBuffer:
-    """Steps are addressed by column and step number. All slots step together, so all hold `oldest` to `newest`.
+    """A circular buffer of the newest `capacity` steps of each of a rank's slots.
+
+    Steps are addressed by column and step number. All slots step together, so all hold `oldest` to `newest`.
 
     Each observation is held once: a step's `next_obs` is the next step's `obs`, unless it ended an episode.
     """
@@ -32,7 +34,7 @@ class ReplayBuffer:
 
     @property
     def nbytes(self) -> int:
-        """Of memory that has been filled."""
+        """The bytes that the stored steps take, without the room that has not been filled yet."""
         filled = sum(array.nbytes for array in jax.tree.leaves(self._arrays)) * len(self) // self.capacity
         return int(filled + self._endings.nbytes + self._starts.nbytes)
 
@@ -65,7 +67,7 @@ class ReplayBuffer:
             latest[...] = rollout.next_obs[part][-1]
 
     def read(self, field: str, column: np.ndarray, step: np.ndarray, part: str | None = None) -> Tree:
-        """A copy of a field, or of one part of it, at the broadcast addresses."""
+        """Copy a field, such as `obs`, or one part of it, for the steps at `column` and `step`, which broadcast."""
         if field == "next_obs":
             return self._next_obs(column, step, [part])[part] if part else self._next_obs(column, step, [*self._latest])
         index = column * self.capacity + step % self.capacity
@@ -80,14 +82,14 @@ class ReplayBuffer:
         return obs
 
     def episode_of(self, column: np.ndarray, step: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The first and last steps that are still, or already, held of each step's episode."""
+        """For each step, the numbers of the first and the last step of its episode that the buffer holds."""
         base = column * _STRIDE
         following = np.searchsorted(self._starts, base + step, side="right")
         first, last = self._starts[following - 1] - base, self._starts[following] - base - 1
         return np.maximum(first, self.oldest), np.minimum(last, self.newest)
 
     def state(self) -> State:
-        """Views of the arrays, as far as they are filled."""
+        """The stored steps by slot, for a checkpoint. They are views of the arrays, as far as those are filled."""
         starts, filled, slots = self._starts[1:-1], min(self.newest + 1, self.capacity), []
         for column in range(self._columns):
             own = starts[starts // _STRIDE == column] % _STRIDE
@@ -127,7 +129,7 @@ class ReplayBuffer:
 
 
 def bytes_per_step(example: Tree, ending_share: float) -> float:
-    """What the buffer takes for each step at its peak, if that share of the steps end an episode.
+    """The bytes that the buffer takes for each step at its peak, if `ending_share` of the steps end an episode.
 
     An ending has an observation of its own, of which a checkpoint briefly holds a copy, and entries in two indices.
     """
@@ -136,6 +138,7 @@ def bytes_per_step(example: Tree, ending_share: float) -> float:
 
 
 def example_step(obs: Observation, action: np.ndarray, info: Mapping[str, tuple[int, ...]]) -> Tree:
+    """One step with the fields that the replay buffer stores, from which it takes their shapes and types."""
     return {
         "obs": obs,
         "action": action,

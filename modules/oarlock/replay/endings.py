@@ -8,7 +8,7 @@ from oarlock.core.types import HostArrays, Observation
 
 
 class Endings:
-    """A queue of observations under rising keys."""
+    """The final observations of the episodes in a replay buffer, as a queue under rising integer keys."""
 
     def __init__(self, example: Observation) -> None:
         self._keys, self._size = np.zeros(0, np.int64), 0
@@ -19,7 +19,10 @@ class Endings:
         return sum(x[: self._size].nbytes for x in (self._keys, *self._obs.values()))
 
     def add(self, keys: np.ndarray, obs: HostArrays, oldest_key: int) -> None:
-        """Entries under keys below `oldest_key` are no longer needed, and give way when room is short."""
+        """Append observations under their `keys`.
+
+        Entries under keys below `oldest_key` are no longer needed, and give way when room is short.
+        """
         if self._size + len(keys) > len(self._keys):
             start = int(np.searchsorted(self._keys[: self._size], oldest_key))
             kept = self._size - start

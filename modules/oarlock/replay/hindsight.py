@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Hindsight:
+    """The keys under `agent.her`, which set up hindsight experience replay."""
+
     strategy: Literal["auto", "future", "final", "episode"]
     k: NonNegative
     candidates: Annotated[Count, Field(le=100)]
@@ -41,6 +43,8 @@ class Hindsight:
 
 @dataclass(frozen=True)
 class Relabeller:
+    """Gives sampled steps a goal that their episode has achieved, and computes their rewards and terminations anew."""
+
     settings: Hindsight
     goals: Goals
     buffer: ReplayBuffer

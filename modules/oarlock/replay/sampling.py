@@ -24,6 +24,8 @@ class Transitions(NamedTuple):
 
 @dataclass(frozen=True)
 class Sampler:
+    """Draws minibatches of n-step transitions from a replay buffer, with hindsight relabelling if that is on."""
+
     buffer: ReplayBuffer
     seed: int
     gamma: float
@@ -32,7 +34,10 @@ class Sampler:
     relabeller: Relabeller | None
 
     def __call__(self, rows: Rows) -> Transitions:
-        """Each row is a uniform step of its slot, with up to n - 1 more steps of the same episode."""
+        """Draw a transition for each of the `rows`.
+
+        Each row is a uniform step of its slot, with up to n - 1 more steps of the same episode.
+        """
         buffer, column = self.buffer, rows.column
         draws = np.arange(self.relabeller.settings.candidates if self.relabeller else 1)
         position = seeds.uniform(self.seed, "replay", rows.number[..., None], draws)
