@@ -15,7 +15,9 @@ from oarlock.networks.compiling import compiled
 
 
 class CompiledPolicy:
-    """For a small network, passing arrays to a compiled call takes longer than computing.
+    """A policy's `act` as one compiled call for each step, with inputs that are packed to pass quickly.
+
+    For a small network, passing arrays to a compiled call takes longer than computing.
 
     So the parameters travel as one vector, and a step's numbers, `first` flags and keys as one matrix of 32-bit words.
     """
@@ -33,7 +35,7 @@ class CompiledPolicy:
         self._compiled: Callable | None = None
 
     def use(self, params: Tree) -> None:
-        """Act with these from now on. Their shapes must stay the same."""
+        """Act with these weights from now on. Their shapes must stay the same."""
         self._params, self._flat = params, self._flatten(params)
 
     def __call__(

@@ -36,7 +36,10 @@ def open_collector(
 
 
 class IdleCollector(Collector):
-    """For a run that learns from a dataset. Its rollouts hold nothing, but their steps still measure all periods."""
+    """The collector of a run that learns from a dataset.
+
+    Its rollouts hold nothing, but their steps still measure all periods.
+    """
 
     envs = IdleEnvironments()
 

@@ -16,7 +16,7 @@ from oarlock.envs.vector.stepped import SteppedEnvironments
 
 
 class Collector(ABC):
-    """Has a policy act in a rank's environments."""
+    """Collects rollouts, by having a policy act in a rank's environments."""
 
     envs: Environments
     stepped: SteppedEnvironments | None = None  # the same, if they step in Python, and so have wrappers and tasks
