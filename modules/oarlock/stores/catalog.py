@@ -19,17 +19,22 @@ _SHORT_NAMES = {"reward": "eval/reward_mean", "success_rate": "eval/success_rate
 
 @dataclass(frozen=True)
 class Record:
+    """A saved model's folder and its card, the contents of its policy.json."""
+
     folder: Path
     card: dict[str, Any]
 
     def value(self, metric: str) -> float | None:
-        """A score, or else another of the card's numbers."""
+        """The model's score of this name, or else that number of its card. It is None if missing or not finite."""
         value = (self.card | self.card["scores"]).get(_SHORT_NAMES.get(metric, metric))
         return value if isinstance(value, int | float) and math.isfinite(value) else None
 
 
 def records_in(paths: Iterable[Path]) -> list[Record]:
-    """From the lowest step to the highest. A run's models of one step count once."""
+    """Find the saved models below `paths`, from the lowest step to the highest.
+
+    A run's models of one step count once.
+    """
     found: dict[tuple[Path, int], Record] = {}
     for path in paths:
         # In this order, models/final replaces models/best, which replaces a checkpoint.
@@ -43,7 +48,7 @@ def records_in(paths: Iterable[Path]) -> list[Record]:
 
 
 def pick(records: Sequence[Record], how: Pick, metric: str = "reward", count: int = 1) -> list[Record]:
-    """`best` gives the `count` highest on the metric, and `latest` those with the most steps."""
+    """Choose among models: the `count` highest on the metric for `best`, those with the most steps for `latest`."""
     newest_first = list(reversed(records))
     if how != "best":
         return list(records) if how == "all" else newest_first[:count]

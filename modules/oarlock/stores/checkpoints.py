@@ -27,6 +27,8 @@ _STAMP = "checkpoint"  # the entry of each file that names the checkpoint that i
 
 
 class Loaded(NamedTuple):
+    """A checkpoint as this rank has read it: the shared state with that of its own slots, and the notes."""
+
     state: State
     notes: dict[str, Any]  # the entries of its index
 
@@ -38,7 +40,7 @@ def saved_in(folder: Path) -> list[Path]:
 
 
 class Checkpoints:
-    """Saving, amending and loading are collectives."""
+    """Saves, finds and loads the checkpoints in a folder. Saving, amending and loading are collectives."""
 
     def __init__(self, folder: Path, comm: Communicator, slots: Slots) -> None:
         self._folder, self._comm, self._slots = folder, comm, slots
@@ -52,7 +54,10 @@ class Checkpoints:
         pauses: int = 0,
         notes: Mapping[str, Any] = {},
     ) -> None:
-        """The `notes` go into the index. A checkpoint noted as `provisional` lasts only until the next."""
+        """Write a checkpoint from all ranks, commit it with one rename, and delete all but the newest `keep`.
+
+        The `notes` go into the index. A checkpoint noted as `provisional` lasts only until the next.
+        """
         name, rank = f"step_{timesteps}_{pauses}" if pauses else f"step_{timesteps}", self._comm.rank
         # Under NFS, a name that was used before may still lead other nodes to the folder that had it.
         scratch = self._folder / self._comm.gather(_scratch_name())[0]
@@ -94,7 +99,10 @@ class Checkpoints:
         self._together(timesteps, write)
 
     def load_newest(self) -> Loaded | None:
-        """The newest checkpoint that every rank finds whole. Damaged newer ones are set aside, not deleted."""
+        """Load the newest checkpoint that every rank finds whole, or return None if there are no checkpoints.
+
+        Damaged newer ones are set aside, not deleted.
+        """
         # Under NFS, another node that looked for the folder too early would remember that it is not there.
         names = self._comm.gather([path.name for path in saved_in(self._folder)] if self._comm.rank == 0 else [])[0]
         problems: list[str] = []

@@ -12,7 +12,7 @@ from oarlock.core.plain import from_plain, to_plain
 
 
 def flush_to_disk(path: Path) -> None:
-    """For a file or a folder."""
+    """Wait until a file's or a folder's contents are on the disk, with `fsync`."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -22,7 +22,7 @@ def flush_to_disk(path: Path) -> None:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """A scratch path that becomes `path` if the block succeeds."""
+    """Write a file atomically: yield a scratch path, which becomes `path` if the block succeeds."""
     scratch = path.with_name(f".partial-{path.name}")
     try:
         yield scratch
@@ -34,7 +34,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 @contextmanager
 def writing(path: Path) -> Iterator[Path]:
-    """As `replacing`, for a file that a user has named."""
+    """As `replacing`, for a file that a user has named: it makes the folder, and a failure is an `OarlockError`."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as scratch:
@@ -44,12 +44,13 @@ def writing(path: Path) -> Iterator[Path]:
 
 
 def write_json(path: Path, value: Any) -> None:
+    """Write a value as a JSON file, atomically. It may hold arrays and numbers that are not finite."""
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(to_plain(value), indent=2) + "\n")
 
 
 def read_json(path: Path, newest_format: int) -> dict[str, Any]:
-    """One of our JSON files, each of which carries its format's version."""
+    """Read one of our JSON files. Each carries its format's version, which must not be above `newest_format`."""
     try:
         value = from_plain(json.loads(path.read_bytes()))
         too_new = value["format"] > newest_format
@@ -63,5 +64,7 @@ def read_json(path: Path, newest_format: int) -> dict[str, Any]:
 
 
 class DamagedError(OarlockError):
+    """A file of a run, a model or a checkpoint is unreadable, or does not hold what it should."""
+
     def __init__(self, path: Path, reason: object) -> None:
         super().__init__(f"{path} is damaged or unreadable: {reason}.")

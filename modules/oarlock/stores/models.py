@@ -18,12 +18,14 @@ _FACTS |= {"normalizers": dict}
 
 
 def save_model(folder: Path, card: dict[str, Any], weights: dict[str, Tree]) -> None:
+    """Write a model's weights and its card into `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     write_tree(folder / WEIGHTS, weights)
     save_card(folder, card)
 
 
 def save_card(folder: Path, card: dict[str, Any]) -> None:
+    """Write a model's card, its policy.json, which describes the policy, its environment and its scores."""
     write_json(folder / CARD, {"format": FORMAT, **card})
 
 
@@ -41,6 +43,7 @@ def find_model(path: str | Path) -> Path:
 
 
 def read_card(folder: Path) -> dict[str, Any]:
+    """Read and check a model's policy.json, with defaults for the entries that an older format lacks."""
     card = upgraded_card(read_json(folder / CARD, FORMAT))
     for name, kind in _FACTS.items():
         if not isinstance(card.get(name), kind):
@@ -55,4 +58,5 @@ def run_of(folder: Path) -> Path | None:
 
 
 def read_weights(folder: Path) -> dict[str, Tree]:
+    """Read a model's weights, by network name."""
     return read_tree(folder / WEIGHTS)

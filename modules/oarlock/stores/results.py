@@ -30,7 +30,7 @@ _SCHEMA = (
 
 
 class Evaluated(NamedTuple):
-    """One model on one task."""
+    """One model's evaluation on one task, with its episodes, as the results database holds it."""
 
     model: str
     timesteps: int
@@ -46,6 +46,8 @@ class Evaluated(NamedTuple):
 
 
 class Results:
+    """The SQLite database of evaluated episodes at `path`, which is created if it does not exist."""
+
     def __init__(self, path: Path) -> None:
         self._path = path
         with self._transaction() as db:
@@ -61,7 +63,7 @@ class Results:
                 db.execute(statement)
 
     def add(self, evaluations: Sequence[Evaluated]) -> None:
-        """An evaluation that is made again replaces the earlier one."""
+        """Store evaluations with their episodes. An evaluation that is made again replaces the earlier one."""
         columns = Evaluated._fields[:-1]
         insert = f"INSERT OR REPLACE INTO evaluations ({', '.join(columns)}) VALUES (:{', :'.join(columns)})"
         with self._transaction() as db:

@@ -29,11 +29,13 @@ Status = Literal["running", "finished", "stopped", "failed"]
 
 
 def default_run_dir(env: str, agent: str) -> Path:
+    """A new path for a run that was given no `run_dir`: runs/ENV/AGENT/, then the time and a random suffix."""
     env, agent = (re.sub(r"[^\w.-]|^\.", "_", name) for name in (env, agent))
     return Path("runs", env, agent, _new_name())
 
 
 def default_sweep_dir() -> Path:
+    """A new path for a sweep that was given no `run_dir`: runs/sweeps/, then the time and a random suffix."""
     return Path("runs", "sweeps", _new_name())
 
 
@@ -42,18 +44,22 @@ def _new_name() -> str:
 
 
 def short(path: Path) -> Path:
+    """A path for messages: relative to the working directory if it lies below that, and otherwise unchanged."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def holds_run(path: Path) -> bool:
+    """Whether a folder is a run's, which its run.json shows."""
     return os.path.lexists(path / RECORD)
 
 
 def read_record(path: Path) -> dict[str, Any]:
+    """Read a run's run.json, which records its status and its launches. Without that file, the result is empty."""
     return read_json(path / RECORD, FORMAT) if (path / RECORD).exists() else {}
 
 
 def read_config(path: Path) -> dict[str, Any]:
+    """Read the config.yaml that a run has saved, or raise a `DamagedError`."""
     try:
         config = yaml.load((path / CONFIG).read_bytes(), yaml.CSafeLoader)
         if not (config["agent"]["name"] and config["env"]["id"]):
@@ -64,6 +70,7 @@ def read_config(path: Path) -> dict[str, Any]:
 
 
 def check_writable(path: Path) -> None:
+    """Refuse a `run_dir` unless it, or else its nearest existing parent, is a writable folder."""
     existing = next(folder for folder in (path, *path.absolute().parents) if os.path.lexists(folder))
     if not existing.is_dir():
         raise OarlockError(f"run_dir={path} cannot be used: {existing} is not a folder.")
@@ -107,7 +114,10 @@ def _lock(file: IO[str]) -> None:
 
 
 class RunFolder:
-    """Rank 0's hold on a run folder. The lock ends with the process, however that ends."""
+    """Rank 0's lock on a run folder, and its way to update run.json.
+
+    The lock ends with the process, however that ends.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path

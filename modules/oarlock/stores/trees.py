@@ -19,6 +19,7 @@ _ITEMS = "__items__"  # of a dict whose keys are not all text, as JSON would mak
 
 
 def write_tree(path: Path, tree: Mapping[str, Tree]) -> None:
+    """Write nested dicts and lists of arrays and JSON values to one checksummed safetensors file, atomically."""
     arrays: dict[str, np.ndarray] = {}
 
     def outline(node: Tree, name: str) -> Any:
@@ -52,7 +53,10 @@ def write_tree(path: Path, tree: Mapping[str, Tree]) -> None:
 
 
 def read_tree(path: Path, keys: Iterable[str] | None = None) -> dict[str, Tree]:
-    """The whole tree, or only some of its top-level entries. Tuples come back as lists."""
+    """Read a file from `write_tree` and verify its checksums: the whole tree, or only the top-level `keys`.
+
+    Tuples come back as lists.
+    """
     try:
         with safe_open(path, "np") as file:
 
@@ -93,6 +97,7 @@ def _hashable(key: Any) -> Any:
 
 
 def checksum(tree: Tree) -> int:
+    """The CRC-32 of the bytes of all of a pytree's leaves, which tells whether two trees hold the same numbers."""
     import jax
 
     total = 0
