@@ -55,7 +55,10 @@ class Checkpointing:
         return self.every > 0 and self.comm.gather(cheap)[0]
 
     def save(self, progress: Progress, reported: bool = True, provisional: bool = False) -> None:
-        """A collective. If this iteration has a checkpoint already, only what its reports have changed is added."""
+        """Save a checkpoint of the run at `progress`. It is a collective.
+
+        If this iteration has a checkpoint already, only what its reports have changed is added.
+        """
         position, began = (progress.timesteps, progress.pauses), time.monotonic()
         notes = {"reported": reported, "provisional": provisional}
         with self.stopwatch.timing("checkpoint"), self.extended_timeout():
@@ -72,7 +75,7 @@ class Checkpointing:
         self._saved_at, self.owes_reports = position, not reported
 
     def restore(self, loaded: Loaded) -> Progress:
-        """A collective, which gives the progress as it was saved."""
+        """Restore everything that a checkpoint holds, and return the progress as it was saved. It is a collective."""
         state, notes = loaded
         shared = state.shared | ({LOGGER: notes[LOGGER]} if LOGGER in notes else {})
         for name, owner in self.stateful.items():

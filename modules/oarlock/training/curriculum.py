@@ -19,7 +19,10 @@ _HIGHEST_BASE = 0.75
 
 
 class Curriculum:
-    """Every rank applies all ranks' scores in the order of their slots, so all hold the same state."""
+    """Follows the scores of a curriculum's tasks, and sets the probabilities with which they are sampled.
+
+    Every rank applies all ranks' scores in the order of their slots, so all hold the same state.
+    """
 
     def __init__(self, plan: Plan, envs: SteppedEnvironments, comm: Communicator) -> None:
         assert plan.curriculum

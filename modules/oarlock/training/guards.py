@@ -13,7 +13,10 @@ from oarlock.stores.trees import checksum
 
 
 def require_finite(metrics: Metrics, agent: Agent, progress: Progress) -> None:
-    """Name what went first: the earliest optimizer step, and within it a loss before a gradient before a weight."""
+    """Raise a `DivergedError` if a loss, a gradient norm or a weight is not finite.
+
+    It names what went first: the earliest optimizer step, and within it a loss before a gradient before a weight.
+    """
     faults = []
     for name, values in metrics.items():
         if name.endswith(("loss", "grad_norm")) and not (finite := np.isfinite(values)).all():
@@ -34,7 +37,10 @@ def require_finite(metrics: Metrics, agent: Agent, progress: Progress) -> None:
 
 @dataclass
 class ReplicaCheck:
-    """MPI does not promise every rank the same bits of a sum, and unlike processors round differently."""
+    """The hook that compares checksums, to make sure that all ranks still hold the same weights and shared state.
+
+    MPI does not promise every rank the same bits of a sum, and unlike processors round differently.
+    """
 
     agent: Agent
     comm: Communicator

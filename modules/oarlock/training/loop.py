@@ -17,7 +17,7 @@ from oarlock.training.metrics import MetricsLogger
 
 
 class Stop(Protocol):
-    """This rank's wish to save and stop."""
+    """Tells the loop whether this rank wants to save and stop."""
 
     def __call__(self) -> bool:
         """Whether to stop. The time between two calls counts as an iteration."""

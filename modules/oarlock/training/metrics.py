@@ -22,7 +22,7 @@ _SILENT = "silent "  # with an environment's id, the samples of its episodes tha
 
 
 def pool(comm: Communicator, samples: Mapping[str, Iterable[float]]) -> dict[str, list[float]]:
-    """Every rank's samples by name. A name need not exist on all ranks."""
+    """Gather every rank's samples by name. It is a collective, and a name need not exist on all ranks."""
     pooled: dict[str, list[float]] = defaultdict(list)
     for theirs in comm.gather({name: list(values) for name, values in samples.items()}):
         for name, values in theirs.items():
@@ -31,7 +31,7 @@ def pool(comm: Communicator, samples: Mapping[str, Iterable[float]]) -> dict[str
 
 
 class MetricsLogger:
-    """The hook that writes rows. Only rank 0 is given sinks."""
+    """The hook that pools all ranks' metrics and episodes into one log row per period. Only rank 0 is given sinks."""
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class MetricsLogger:
         return self.last_row["timesteps"] == progress.timesteps and not progress.pending
 
     def due(self, progress: Progress) -> bool:
-        """An evaluation gets a row at once, so that its scores stand at their own step."""
+        """Whether to write a row now. An evaluation gets one at once, so that its scores stand at their own step."""
         return progress.due(self._every) or bool(self._scoreboard.at(progress))
 
     def __call__(self, progress: Progress) -> None:
@@ -114,7 +114,10 @@ class MetricsLogger:
         self._period_start = (first_step, time.perf_counter() - seconds)
 
     def state(self) -> State:
-        """A collective, after `Findings.pool_success`. The period's samples belong to no slot, so they are pooled."""
+        """The period's samples so far, the last row and the timers, for a checkpoint.
+
+        It is a collective, called after `Findings.pool_success`. The samples belong to no slot, so they are pooled.
+        """
         first_step, began = self._period_start
         shared = {
             "samples": {name: np.array(values) for name, values in pool(self._comm, self._samples).items()},

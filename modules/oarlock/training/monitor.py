@@ -15,6 +15,8 @@ _GPU_SECONDS = 10  # between two calls of nvidia-smi, which is slow
 
 
 class Monitor:
+    """Measures the job's use of CPUs, memory and GPUs, and its wait in collectives, for the `system/*` columns."""
+
     def __init__(self, agent: Agent, comm: Communicator, hosts: Sequence[str], on_gpu: bool) -> None:
         self._agent, self._comm, self._process = agent, comm, psutil.Process()
         host = hosts[comm.rank]
@@ -29,7 +31,7 @@ class Monitor:
         psutil.cpu_percent()  # it measures from one call to the next
 
     def read(self) -> dict[str, float]:
-        """A collective: the figures of the period since `start`, which it calls again."""
+        """The `system/*` columns for the period since `start`, which it calls again. It is a collective."""
         own = {
             "waiting": (self._comm.seconds - self._waited) / (time.perf_counter() - self._began),
             "memory": self._process.memory_info().rss,

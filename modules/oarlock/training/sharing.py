@@ -16,7 +16,10 @@ log = logging.getLogger(__name__)
 
 
 class Sharing:
-    """`envs` are the training environments, if they step in Python. Others have nothing to hand over."""
+    """Passes the training environments' statistics, or their one simulator, on to evaluation and saved models.
+
+    `envs` are the training environments, if they step in Python. Others have nothing to hand over.
+    """
 
     def __init__(
         self, task: Task, envs: SteppedEnvironments | None, slots: Slots, findings: Findings, comm: Communicator

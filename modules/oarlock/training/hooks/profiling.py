@@ -14,7 +14,10 @@ ITERATIONS = 3
 
 
 class Profiling:
-    """Rank 0's hook. The trace starts after the first iteration with an update, so that it shows no compilation."""
+    """Rank 0's hook that records a JAX profiler trace of a few iterations.
+
+    The trace starts after the first iteration with an update, so that it shows no compilation.
+    """
 
     def __init__(self, agent: Agent, folder: Path) -> None:
         self._agent, self._folder = agent, folder
