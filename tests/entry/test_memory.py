@@ -15,6 +15,8 @@ WIDE = ("env=oddities:Wide-v0", "agent.network.hidden=[4]")
 PPO = (*TINY_PPO, *WIDE, "agent.epochs=1", "agent.minibatch_size=128", "+env.kwargs.length=100")
 REPLAY = ("agent=sac", *TINY_OFF_POLICY, *WIDE, "+env.kwargs.length=1", "agent.warmup_steps=1e9")
 
+SAC_UPDATES = ("agent=sac", "tuned=none", "agent.warmup_steps=32", "agent.updates_per_step=0.125", "total_steps=48")
+
 
 @pytest.fixture
 def one_gibibyte(monkeypatch):
@@ -27,6 +29,7 @@ def one_gibibyte(monkeypatch):
         (("agent.network.hidden=[65536,65536]",), "The networks, as they train, would take 27"),
         (("agent.network.hidden=[4096,8]", "agent.rollout_steps=8192"), "An iteration's update would take"),
         (("agent=sac", "agent.batch_size=1e5"), "An update would take"),
+        (("env=ale_py:ALE/Breakout-v5", "agent.rollout_steps=512", "agent.minibatch_size=4096"), "update would take"),
         (("env=oddities:Wide-v0", "+env.kwargs.ballast=40000000", "env.count=50"), r"environments would take 1\.[89]"),
         (("env=Humanoid-v5", "env.count=10000"), "The environments would take"),
     ],
@@ -59,8 +62,9 @@ def peak_and_estimate(run, *settings):
     [
         ((*PPO, "total_steps=256"), ("agent.rollout_steps=1024", "total_steps=16384")),
         ((*REPLAY, "total_steps=200"), ("agent.buffer_size=2e4", "total_steps=45000", "agent.rollout_steps=50")),
+        (SAC_UPDATES, ("agent.batch_size=2e4",)),
     ],
-    ids=["PPO", "replay"],
+    ids=["PPO", "replay", "SAC's update"],
 )
 def test_an_estimate_is_within_a_quarter_of_what_the_run_takes(common, large):
     base, base_estimate = peak_and_estimate("small", *common)

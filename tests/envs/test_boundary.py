@@ -182,6 +182,17 @@ def test_an_info_field_that_an_agent_asks_for_must_have_its_shape():
         collector("oddities:Goal-v0", "+env.kwargs.extra=array", info_fields={"extra": (3,)}).collect({}, 1)
 
 
+def test_info_fields_have_their_declared_shapes_in_compiled_code_too():
+    def collect(**info_fields):
+        return collector("jax_toys:Counter", "env.backend=jax", info_fields=info_fields).collect({}, 3)
+
+    info = collect(success=(1,), absent=(4,)).info
+    assert info["success"].tolist() == [[[0], [0]], [[0], [0]], [[1], [1]]]
+    assert info["absent"].shape == (3, 2, 4) and not info["absent"].any()
+    with pytest.raises(OarlockError, match=r"info\['success'\] of shape \(\), where .* shape \(3,\)"):
+        collect(success=(3,))
+
+
 def test_hindsight_warns_of_rewards_that_compute_reward_does_not_give():
     settings = ("env=oddities:Goal-v0", "env.wrappers=[{_target_:oddities.PlusHundred}]", "total_steps=80")
     log = jobs.log(train("run", "agent=sac", *TINY_OFF_POLICY, *settings, "agent.warmup_steps=99"))

@@ -305,6 +305,12 @@ def info_field(info: Mapping[str, Any], name: str, shape: tuple[int, ...], where
     )
 
 
+def require_info_shape(name: str, given: tuple[int, ...], shape: tuple[int, ...], giver: str) -> None:
+    """Refuse a field of a JAX environment's info that has another shape than the agent needs."""
+    if not _fits(given, shape):
+        raise OarlockError(f"{giver} gave info[{name!r}] of shape {given}, where the agent needs the shape {shape}.")
+
+
 def require_batch(observations: Observations, batch: Any, slots: np.ndarray, giver: str, values: bool = True) -> None:
     """Refuse raw observations [slot, ...] that do not fit their space. In compiled code there are no `values` yet."""
     for leaf in observations.leaves:

@@ -1,11 +1,12 @@
 """What the on-policy and the off-policy learner have in common: a method, its weights and its state."""
 
 import copy
-from collections.abc import Mapping
-from typing import Generic, TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
+from jax.stages import Lowered
 
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
@@ -25,6 +26,9 @@ from oarlock.optim.groups import has_batch_stats
 MethodT = TypeVar("MethodT", bound=Method)
 
 _RESERVED_NAMES = ("normalizer", "reward_scale")
+_NOTABLE_BYTES = 2**27
+# The compiler does not see the scratch memory of convolutions. On Atari, PPO takes 1.5 times its figure and SAC 2.5.
+_CONVOLUTION_FACTOR = 2
 
 
 def chosen_method(choice: MethodT, kind: type, settings: LearnerSettings) -> MethodT:
@@ -102,6 +106,17 @@ class MethodLearner(Agent, Generic[MethodT]):
             return self.policy.act(params, carry, obs, first, seeds.as_keys(seeds.key_data(0, "act", 0)), False)
 
         return jax.eval_shape(act, self.policy_params(Progress(1, 1)))
+
+    def _require_memory_for_program(self, lower: Callable[[], Lowered], guess: float, what: str, keys: str) -> None:
+        """Ask the compiler how much an update needs, if a `guess` in bytes says that this is worth a compilation."""
+        if guess < _NOTABLE_BYTES or jax.default_backend() != "cpu":
+            return
+        analysis: Any = lower().compile().memory_analysis()
+        # What the gradients take has been counted with the networks.
+        needed = analysis.temp_size_in_bytes - 2 * sum(x.nbytes for x in jax.tree.leaves(self._params))
+        if self.method.preprocessor.encoder:
+            needed *= _CONVOLUTION_FACTOR
+        self.context.require_memory(max(0, needed) / len(self.context.slots), what, keys)
 
     def _after_update(self, metrics: Metrics) -> Metrics:
         logged = self.method.after_update(metrics)

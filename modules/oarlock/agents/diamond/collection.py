@@ -32,7 +32,8 @@ class Collection:
 
     @property
     def nbytes(self) -> int:
-        return sum(episode.frames.nbytes for shelf in self.shelves for episode in (*shelf.training, *shelf.held_out))
+        frames = [episode.frames for shelf in self.shelves for episode in (*shelf.training, *shelf.held_out)]
+        return sum({id(x): x.nbytes for x in frames}.values())  # slots can share an episode of a dataset
 
     def add(self, rollout: Rollout) -> None:
         """Store a rollout's steps, unless the episodes come from a dataset. It is a collective."""

@@ -10,7 +10,7 @@ import numpy as np
 from oarlock.core import seeds
 from oarlock.core.columns import by_slot, from_slots
 from oarlock.core.types import MASK, SIMULATOR, Array, Episode, Observation, State, Step, Tree
-from oarlock.envs.boundary import require_batch, require_values, telltale
+from oarlock.envs.boundary import require_batch, require_info_shape, require_values, telltale
 from oarlock.envs.infos import numbers_in, success_of
 from oarlock.envs.spaces.masks import require_legal
 from oarlock.envs.spaces.nested import leaf_at
@@ -62,7 +62,7 @@ class CompiledEnvironments:
             return jnp.where(ended.reshape(-1, *[1] * (old.ndim - 1)), fresh, old)
 
         info = {
-            name: running.state if name == SIMULATOR else outcome.info.get(name, 0 * outcome.reward).astype(jnp.float32)
+            name: running.state if name == SIMULATOR else self._info_field(outcome.info, name)
             for name in self._info_fields
         }
         going_on = went_on, telltales
@@ -108,6 +108,14 @@ class CompiledEnvironments:
         running = Running(state, obs, zeros, zeros.astype(jnp.int32))
         # A weak type would compile everything twice.
         return jax.tree.map(lambda x: jnp.asarray(x, x.dtype), running), telltales
+
+    def _info_field(self, info: Mapping[str, Array], name: str) -> Array:
+        """A field of all columns' infos in the shape that the agent declared, or zeros if there is none."""
+        shape = tuple(self._info_fields[name])
+        if name not in info:
+            return jnp.zeros((len(self._slots), *shape))
+        require_info_shape(name, info[name].shape[1:], shape, self._task.name)
+        return info[name].astype(jnp.float32).reshape(-1, *shape)
 
     def _converted(self, observation: Tree) -> tuple[Observation, list[Array]]:
         """The observations' parts, and for each leaf of their space what is needed to check it after the rollout."""

@@ -6,6 +6,7 @@ from fractions import Fraction
 
 import jax
 import numpy as np
+from jax.stages import Lowered
 
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
@@ -20,14 +21,15 @@ from oarlock.learners.off_policy.settings import OffPolicySettings
 from oarlock.learners.off_policy.update import Minibatches, OffPolicyState, OffPolicyUpdate
 from oarlock.maths import normalizers
 from oarlock.optim.groups import OptimizerGroup, Optimizers
+from oarlock.replay.sampling import Transitions
 
 log = logging.getLogger(__name__)
 
-_BYTES_PER_UNIT = 12
+_BYTES_PER_UNIT = 32
 
 
 class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
-    """Trains an `OffPolicyMethod`."""
+    """The agent that trains an `OffPolicyMethod`, on minibatches from a replay buffer of its rollouts."""
 
     tolerates_odd_info = True  # it stores every numeric field for the goals' rules, which may read none of them
 
@@ -79,7 +81,9 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         count = self._updates_earned(progress.timesteps + self._iteration_steps) - earned_before
         if count == 0 or self._is_refilling():
             return {}
-        minibatches = self._minibatches()
+        # As many minibatches as an iteration can need, so that their shapes never change.
+        transitions, _ = self._replay.sample(self.grad_steps, self._most_updates, self.settings.batch_size)
+        minibatches = self._minibatches(transitions)
         optimizer_state = self._optimizers.refreshed(self._params, self._optimizer_state, progress)
         state = OffPolicyState(self._params, self._targets, optimizer_state)
 
@@ -146,17 +150,15 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         """Whether the replay holds less than warm-up gives. After warm-up, a checkpoint must have left it out."""
         return len(self._replay) < min(self.settings.warmup_steps / self.context.slots.count, self._replay.capacity)
 
-    def _minibatches(self) -> Minibatches:
-        """As many minibatches as an iteration can need, so that their shapes never change."""
-        which = self.grad_steps, self._most_updates, self.settings.batch_size
-        transitions, valid = self._replay.sample(*which)
-        row_numbers = self.context.slots.deal(*which).number
+    def _minibatches(self, transitions: Transitions) -> Minibatches:
+        """The next updates' `transitions`, with all else that differs between those updates."""
+        rows = self.context.slots.deal(self.grad_steps, self._most_updates, self.settings.batch_size)
         streams = np.arange(len(self.method.key_streams))[:, None]
         numbers = self.grad_steps + 1 + np.arange(self._most_updates)
         return Minibatches(
             transitions=transitions,
-            valid=valid,
-            key_data=seeds.key_data(self.context.seed, "update", row_numbers[:, None], streams),
+            valid=rows.valid,
+            key_data=seeds.key_data(self.context.seed, "update", rows.number[:, None], streams),
             variant=self._update.variant_of(numbers),
             moves_targets=numbers % self.settings.target_every == 0,
         )
@@ -165,9 +167,25 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         context, rows = self.context, self.settings.batch_size / self.context.slots.count
         sampled = self._most_updates * math.ceil(rows) * (4 * self._replay.step_bytes + 200)
         context.require_memory(sampled, "An iteration's minibatches", "agent.batch_size or agent.rollout_steps")
-        # A row has an activation for each bias, in several passes and their gradients.
+        # A row has an activation for each bias, and an encoder has several for each pixel.
         units = sum(x.size for path, x in jax.tree.leaves_with_path(self._params) if "bias" in str(path[-1]))
-        context.require_memory(_BYTES_PER_UNIT * units * rows, "An update", "agent.batch_size or the networks' sizes")
+        guess = _BYTES_PER_UNIT * (units + 4 * self._replay.step_bytes) * rows * len(context.slots)
+        keys = "agent.batch_size or the networks' sizes"
+        self._require_memory_for_program(self._lowered_update, guess, "An update", keys)
+
+    def _lowered_update(self) -> Lowered:
+        task, progress = self.context.task, Progress(1, 1)
+        rows = self.context.slots.deal(0, self._most_updates, self.settings.batch_size)
+
+        def sampled(x: Array) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((*rows.valid.shape, *x.shape), x.dtype)
+
+        obs, number = task.observations.zeros(), np.zeros((), np.float32)
+        transitions = jax.tree.map(sampled, Transitions(obs, task.actions.zeros(), number, number, obs))
+        state = OffPolicyState(self._params, self._targets, self._optimizer_state)
+        return self._compiled_update.lower(
+            state, self._minibatches(transitions), 1, self._constants(progress), self._optimizers.rates(progress)
+        )
 
 
 def _by_update(histories: list[dict[str, Array]], variants: np.ndarray) -> dict[str, np.ndarray]:

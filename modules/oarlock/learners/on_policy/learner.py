@@ -1,9 +1,8 @@
 """The on-policy learner: it prepares each rollout, runs the compiled update on it, and keeps what must be saved."""
 
-import math
-
 import jax
 import numpy as np
+from jax.stages import Lowered
 
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
@@ -28,11 +27,10 @@ from oarlock.networks.compiling import compiled
 from oarlock.optim.groups import OptimizerGroup, Optimizers
 
 _SHARED_OPTIMIZER = "adam"  # its name in checkpoints, whichever optimizer it is
-_NOTABLE_BYTES = 2**27
 
 
 class OnPolicyLearner(MethodLearner[OnPolicyMethod]):
-    """Trains an `OnPolicyMethod`."""
+    """The agent that trains an `OnPolicyMethod`, for some epochs of minibatches on each rollout."""
 
     def __init__(self, settings: OnPolicySettings, context: Context, method: OnPolicyMethod) -> None:
         self.settings, example = settings, context.task.observations.zeros(1)
@@ -149,11 +147,14 @@ class OnPolicyLearner(MethodLearner[OnPolicyMethod]):
         return rescaled
 
     def _require_memory_for_update(self) -> None:
-        """Ask the compiler how much the update needs for itself, if that may be enough to be worth a compilation."""
-        task, slots, weights = self.context.task, self.context.slots, jax.tree.leaves(self._params)
-        shape, widest = (self.settings.rollout_steps, len(slots.columns)), max(x.shape[-1] for x in weights if x.ndim)
-        if math.prod(shape) * (self._row_bytes + 16 * widest) < _NOTABLE_BYTES or jax.default_backend() != "cpu":
-            return
+        rows = self.settings.rollout_steps * len(self.context.slots.columns)
+        widest = max(x.shape[-1] for x in jax.tree.leaves(self._params) if x.ndim)
+        guess = rows * 16 * (self._row_bytes + widest)
+        keys = "agent.rollout_steps, env.count, agent.minibatch_size or the networks' sizes"
+        self._require_memory_for_program(self._lowered_update, guess, "An iteration's update", keys)
+
+    def _lowered_update(self) -> Lowered:
+        task, shape = self.context.task, (self.settings.rollout_steps, len(self.context.slots.columns))
 
         def steps(x: Array) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct((*shape, *x.shape), x.dtype)
@@ -162,9 +163,5 @@ class OnPolicyLearner(MethodLearner[OnPolicyMethod]):
         extras = jax.tree.map(lambda like: np.zeros(like.shape[1:], like.dtype), self._shapes_of_acting()[2])
         step = Rollout(obs, flag, task.actions.zeros(), extras, obs, reward, flag, flag, {}, flag, None)
         rollout = jax.tree.map(steps, step)._replace(carry=self.policy.initial_carry(shape[1]))
-        state, inputs = OnPolicyState(self._params, self._optimizer_state), self._inputs(rollout, Progress(1, 1), {})
-        program = self._compiled_update.lower(state, inputs).compile()
-        # What the gradients take has been counted with the networks.
-        needed = max(0, program.memory_analysis().temp_size_in_bytes - 2 * sum(x.nbytes for x in weights))
-        keys = "agent.rollout_steps, env.count, agent.minibatch_size or the networks' sizes"
-        self.context.require_memory(needed / len(slots), "An iteration's update", keys)
+        state = OnPolicyState(self._params, self._optimizer_state)
+        return self._compiled_update.lower(state, self._inputs(rollout, Progress(1, 1), {}))
