@@ -1,5 +1,6 @@
 """Collectives over MPI that are checked and never wait for ever, and the ending of a failed job."""
 
+import functools
 import json
 import logging
 import math
@@ -16,6 +17,7 @@ from mpi4py import MPI
 from numpy.typing import ArrayLike
 
 from oarlock.core.types import Array
+from oarlock.ranks.node import Node, open_node
 
 if TYPE_CHECKING:
     from oarlock.ranks.ordering import OrderedSum
@@ -44,6 +46,8 @@ class MpiCommunicator:
         self.on_abort: Callable[[], None] = lambda: None
         self._collectives = 0
         self._ordered_sum: OrderedSum | None = None
+        self._node: Node | None = None  # from the first sum in compiled code on
+        self._node_is_settled = False
         self._next_listen = 0.0
         self._last_contact = time.monotonic()
 
@@ -51,10 +55,14 @@ class MpiCommunicator:
     def in_teams(self, size: int) -> Iterator[None]:
         """A collective. Within the block, this is the communicator of `size` consecutive ranks."""
         whole = self._comm, self._collectives, self.rank, self.size, self.team
+        whole_node, self._node, self._node_is_settled = (self._node, self._node_is_settled), None, False
         first = self.rank - self.rank % size
         self._comm = self._comm.Split(first, self.rank)
         self.rank, self.size, self.team = self._comm.rank, size, range(first, first + size)
         yield
+        if self._node:
+            self._node.close()
+        self._node, self._node_is_settled = whole_node
         self._comm.Free()
         self._comm, self._collectives, self.rank, self.size, self.team = whole
 
@@ -66,10 +74,10 @@ class MpiCommunicator:
         return self._ordered_sum(flat)
 
     def host_sum(self, values: ArrayLike) -> np.ndarray:
-        total = np.array(values, np.float64, order="C")
+        local = np.array(values, np.float64, order="C")
+        total = np.empty_like(local)
         self._finish_compiled_sums()
-        self._agree(f"sums {total.size} numbers with host_sum")
-        self._wait(self._comm.Iallreduce(MPI.IN_PLACE, total))
+        self._sum(local, total, f"sums {total.size} numbers with host_sum")
         return total
 
     def gather(self, value: Any) -> list[Any]:
@@ -129,8 +137,25 @@ class MpiCommunicator:
         return report.decode()
 
     def _allreduce(self, local: np.ndarray, total: np.ndarray) -> None:
-        self._agree(f"sums {local.nbytes // 4} numbers in compiled code")
-        self._wait(self._comm.Iallreduce(local, total))
+        self._sum(local, total, f"sums {local.nbytes // 4} numbers in compiled code")
+        if not self._node_is_settled:
+            # Its calls block, so they come when all ranks are known to be here.
+            self._node = _open_node_of_everyone() if self._comm is self._everyone else open_node(self._comm)
+            self._node_is_settled = True
+
+    def _sum(self, local: np.ndarray, total: np.ndarray, deed: str) -> None:
+        """Sum within each node first, and then between the nodes."""
+        node = self._node
+        if node is None:
+            self._agree(deed)
+            self._wait(self._comm.Iallreduce(local, total).Test)
+            return
+
+        def between_nodes(sums: np.ndarray) -> None:
+            self._wait(node.leaders.Iallreduce(MPI.IN_PLACE, sums).Test)
+
+        further = between_nodes if node.size < self.size else None
+        node.sum(local.reshape(-1), total.reshape(-1), self._wait_for_ranks, lambda: self._agree(deed), further)
 
     def _finish_compiled_sums(self) -> None:
         if self._ordered_sum:
@@ -139,9 +164,9 @@ class MpiCommunicator:
     def _gather(self, value: Any) -> list[Any]:
         mine = json.dumps(value).encode()
         length, lengths = np.array([len(mine)]), np.zeros(self.size, int)
-        self._wait(self._comm.Iallgather(length, lengths))
+        self._wait(self._comm.Iallgather(length, lengths).Test)
         joined = np.empty(lengths.sum(), np.uint8)
-        self._wait(self._comm.Iallgatherv(mine, [joined, lengths]))
+        self._wait(self._comm.Iallgatherv(mine, [joined, lengths]).Test)
         return [json.loads(part.tobytes()) for part in np.split(joined, lengths.cumsum()[:-1])]
 
     def _agree(self, deed: str) -> None:
@@ -151,13 +176,27 @@ class MpiCommunicator:
         data, with a hash of `deed`, which says what the collective is and its size.
         """
         self._collectives += 1
-        signature = zlib.crc32(deed.encode())
-        own = [signature, -signature]
-        highest = np.array(own)
-        self._wait(self._comm.Iallreduce(MPI.IN_PLACE, highest, MPI.MAX), may_sleep=True)
-        if highest.tolist() != own:
+        if not self._all_have(zlib.crc32(deed.encode())):
             self._fail_for_disagreement(f"{deed} as its collective number {self._collectives}")
         self.heartbeat()
+
+    def _all_have(self, header: int) -> bool:
+        """Whether every rank has given this header. All get the same answer."""
+        node = self._node
+        if node is None:
+            return self._is_same_in(self._comm, header)
+        same = node.meet(self._wait_for_ranks, header)
+        if node.size == self.size:
+            return same
+        if node.rank == 0:
+            same = self._is_same_in(node.leaders, header if same else -1) and same
+        return node.meet(self._wait_for_ranks, same) and same
+
+    def _is_same_in(self, comm: Any, header: int) -> bool:
+        own = [header, -header]
+        highest = np.array(own)
+        self._wait_for_ranks(comm.Iallreduce(MPI.IN_PLACE, highest, MPI.MAX).Test)
+        return bool(highest.tolist() == own)
 
     def _fail_for_disagreement(self, deed: str) -> NoReturn:
         deeds = self._gather(deed)
@@ -167,11 +206,14 @@ class MpiCommunicator:
             f"{deeds[odd]}. Every rank must make the same calls in the same order, with arrays of the same size."
         )
 
-    def _wait(self, request: MPI.Request, may_sleep: bool = False) -> None:
-        """Wait for a request. Data moves only inside MPI's calls, so only a wait for ranks to arrive `may_sleep`."""
+    def _wait_for_ranks(self, have_come: Callable[[], bool]) -> None:
+        self._wait(have_come, may_sleep=True)
+
+    def _wait(self, is_over: Callable[[], bool], may_sleep: bool = False) -> None:
+        """Poll `is_over`. Data moves only inside MPI's calls, so only a wait for ranks to arrive `may_sleep`."""
         start = before = time.monotonic()
         silence = 0.0
-        while not request.Test():
+        while not is_over():
             now = time.monotonic()
             silence += min(now - before, 1.0)  # a longer gap is a suspended job's
             before, waited = now, now - start
@@ -189,3 +231,9 @@ class MpiCommunicator:
                 self.fail(f"Rank {self.rank} waited {waited:.0f} s for the others: a node or the network may be down.")
         self._last_contact = time.monotonic()
         self.seconds += self._last_contact - start
+
+
+@functools.cache
+def _open_node_of_everyone() -> Node | None:
+    """A program may train many times, and MPI has room for only so many windows."""
+    return open_node(MPI.COMM_WORLD)

@@ -1,0 +1,83 @@
+"""Sums through shared memory, within one node and between several. MPICH can take one host for several nodes."""
+
+import shutil
+
+import pytest
+
+import jobs
+
+SUMS = """
+import jax, numpy as np
+
+assert jax.jit(world.sum)(np.ones(1, "f4")) == world.size
+assert (world._node and world._node.size) in NODE_SIZES, world._node
+
+def numbers(rank, size):
+    return np.random.default_rng([rank, size]).standard_normal(size, "f4")
+
+# Sizes at which a rank has nothing to add up, at which all add up everything, and of one piece and several.
+for size in (1, 2, 1000, 2**17, 300_001):
+    total = np.asarray(jax.jit(world.sum)(numbers(world.rank, size)))
+    np.testing.assert_allclose(total, sum(numbers(rank, size) for rank in range(world.size)), atol=2e-6)
+    assert len(set(world.gather(hash(tuple(total.tolist()))))) == 1
+
+# A rank that hurries on must not overwrite what another has still to read.
+random, sizes = np.random.default_rng(world.rank), np.random.default_rng(9).choice([0, 3, 9000, 70_000], 300)
+for number, size in enumerate(sizes):
+    np.sort(random.random(random.choice([0, 20_000])))
+    total = world.host_sum(np.full((size, 1), number * (world.rank + 1)))
+    assert total.shape == (size, 1) and (total == number * sum(range(world.size + 1))).all()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("launcher", "ranks", "env", "node_sizes"),
+    [
+        (jobs.MPICH, 3, {}, [3]),
+        (jobs.MPICH, 5, {"MPIR_CVAR_NUM_CLIQUES": "3"}, [1, 2]),
+        (jobs.MPICH, 2, {"MPIR_CVAR_NUM_CLIQUES": "2"}, [None]),
+        (jobs.OPEN_MPI, 2, {}, [2]),
+        (jobs.OPEN_MPI, 2, {"OMPI_MCA_osc": "^sm"}, [None]),
+    ],
+    ids=["one node", "three nodes", "a node each", "Open MPI", "no shared windows"],
+)
+def test_all_ranks_get_the_same_right_sum(launcher, ranks, env, node_sizes, monkeypatch):
+    if not shutil.which(launcher[0]):
+        pytest.skip("needs openmpi-bin")
+    monkeypatch.setattr(jobs, "MPIRUN", launcher)
+    for name, value in env.items():
+        monkeypatch.setenv(name, value)
+    assert not jobs.on_ranks(ranks, f"NODE_SIZES = {node_sizes}\n{SUMS}").stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("ranks", "nodes", "odd"), [(2, 1, "rank == 1"), (4, 2, "rank == 3"), (4, 2, "rank % 2")])
+def test_a_disagreement_within_a_node_or_between_nodes_ends_with_a_message(ranks, nodes, odd, monkeypatch):
+    monkeypatch.setenv("MPIR_CVAR_NUM_CLIQUES", str(nodes))
+    source = f"""
+        import jax, numpy as np
+        jax.jit(world.sum)(np.ones(1, "f4")).block_until_ready()
+        world.gather(1) if world.{odd} else world.host_sum(np.ones(200_000))
+        print("went on")
+        """
+    result = jobs.on_ranks(ranks, source, fails=True)
+    assert result.stderr.count("The ranks disagree about a collective") == 1 and "went on" not in result.stdout
+    assert "sums 200000 numbers" in result.stderr and "gathers a value as its collective number 2" in result.stderr
+
+
+@pytest.mark.slow
+def test_a_team_has_shared_memory_of_its_own():
+    source = """
+        import jax, numpy as np
+
+        def sum_of_numbers():
+            return [float(jax.jit(lambda x: world.sum(x))(np.float32([number]))[0]) for _ in range(2)]
+
+        number = world.rank
+        assert sum_of_numbers() == [6, 6]
+        with world.in_teams(2):
+            assert sum_of_numbers() == [1 if number < 2 else 5] * 2 and world._node.size == 2
+        assert sum_of_numbers() == [6, 6] and world._node.size == 4
+        """
+    jobs.on_ranks(4, source)
