@@ -1,6 +1,7 @@
 """Users' methods, networks and agents, with one feature or one mistake each."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import flax.linen as nn
 import jax
@@ -115,6 +116,7 @@ class Mistaken(ProximalPolicyOptimization):
         entropy = outputs.distribution.entropy()
         return {
             "averaged": Loss(entropy.mean(), {"mine": entropy}),
+            "unsummed": Loss(outputs.actor_features, {}),
             "bare": entropy,
             "wide_metric": Loss(entropy, {"mine": outputs.actor_features}),
             "same_metric": Loss(entropy, {"entropy": entropy}),
@@ -131,6 +133,33 @@ class Mistaken(ProximalPolicyOptimization):
 
     def state(self):
         return {} if self.mistake == "plain_state" else super().state()
+
+
+class Untargeted(SoftActorCritic):
+    def critic_loss(self, params, targets, batch):
+        return targets["actor"]
+
+
+class Watching:
+    """Notes what a debugger would see in a loss."""
+
+    seen: ClassVar[list[float]] = []
+
+    def objectives(self):
+        return [*super().objectives(), Objective(self.watch, ("actor",))]
+
+    def watch(self, params, _, batch):
+        if not isinstance(batch.reward, jax.core.Tracer):
+            self.seen.append(float(batch.reward.sum()))
+        return Loss(jnp.zeros_like(batch.reward), {})
+
+
+class WatchingPPO(Watching, ProximalPolicyOptimization):
+    pass
+
+
+class WatchingSAC(Watching, SoftActorCritic):
+    pass
 
 
 class OneStream(ProximalPolicyOptimization):

@@ -16,6 +16,7 @@ REFERENCE = (jobs.ROOT / "docs/config.md").read_text()
 API = runpy.run_path(jobs.ROOT / "docs/api_reference.py")
 PAGES = sorted([*jobs.ROOT.glob("*.md"), *jobs.ROOT.glob("docs/*.md")])
 RECIPES = "".join((jobs.ROOT / "docs" / name).read_text() for name in ("changing-a-loss.md", "new-agents.md"))
+COMMANDS = re.findall(r"^    oarlock (train .*)", RECIPES, re.MULTILINE)
 
 
 def test_the_config_reference_is_what_the_yaml_says():
@@ -55,13 +56,25 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], path
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("command", re.findall(r"^    oarlock (train .*)", RECIPES, re.MULTILINE))
-def test_a_recipe_trains_and_its_model_acts(command):
+def write_the_recipes_files():
     Path("conf/agent").mkdir(parents=True)
     for name, code in re.findall(r"```\w+\n# (\S+)\n(.*?)```", RECIPES, re.DOTALL):
         Path(name).write_text(code)
-    tiny = jobs.TINY_OFF_POLICY if re.search("agent=(sac|naf)", command) else jobs.TINY_PPO
+
+
+@pytest.mark.slow
+def test_the_recipe_of_a_new_agent_learns():
+    write_the_recipes_files()
+    (command,) = (command for command in COMMANDS if "agent=naf" in command)
+    jobs.cli(*shlex.split(command), *jobs.QUIET, "eval.episodes=10", "run_dir=run")
+    assert jobs.rows("run")[-1]["reward"] > -300
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("command", [command for command in COMMANDS if "agent=naf" not in command])
+def test_a_recipe_trains_and_its_model_acts(command):
+    write_the_recipes_files()
+    tiny = jobs.TINY_OFF_POLICY if "agent=sac" in command else jobs.TINY_PPO
     jobs.cli(*shlex.split(command), *jobs.QUIET, *tiny, "total_steps=128", "run_dir=run")
     env = jobs.task(re.search(r"env=(\S+)", command)[1]).make()
     assert jobs.rows("run")[-1]["grad_steps"] >= 8

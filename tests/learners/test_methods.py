@@ -2,11 +2,13 @@
 
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from pytest import approx
 
 import jobs
+import methods
 import oarlock
 from jobs import TINY_OFF_POLICY, TINY_PPO, rows, train
 from oarlock import OarlockError
@@ -14,6 +16,7 @@ from oarlock.entry.config.loading import load_config
 from oarlock.stores import models
 
 TINY = {"PPO": TINY_PPO, "SAC": ("agent=sac", *TINY_OFF_POLICY, "agent.rollout_steps=16")}
+FEW = {"PPO": ["agent.epochs=1"], "SAC": ["agent.warmup_steps=16", "agent.updates_per_step=0.1"]}
 SAVING = ("total_steps=384", "log.every=128", "checkpoint.every=128", "checkpoint.keep=3")
 
 
@@ -69,6 +72,20 @@ def test_reward_clip_comes_after_the_methods_change(agent, unscaled):
     assert (last["train/seen_reward"], last["train/reward_mean"]) == approx((1.5, 4))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", TINY)
+def test_without_jit_a_loss_sees_real_numbers(agent):
+    methods.Watching.seen.clear()
+    with jax.disable_jit():
+        train("run", *method("Watching", agent), "env.count=1", "total_steps=32", "agent.rollout_steps=32", *FEW[agent])
+    assert methods.Watching.seen and max(methods.Watching.seen) < 0  # as all of Pendulum's rewards are
+
+
+def test_weights_that_have_no_target_copy_are_named():
+    with pytest.raises(OarlockError, match="A loss finds no 'actor'.* add that name to the method's target_weights"):
+        train("run", *TINY["SAC"], "agent.method=methods.Untargeted", "total_steps=256")
+
+
 def test_changed_rewards_are_refused_under_hindsight_which_would_lose_them():
     with pytest.raises(OarlockError, match="Hindsight replay computes rewards anew"):
         train("run", *method("Doubling", "SAC"), "env=toys:Line-v0")
@@ -81,6 +98,7 @@ def test_changed_rewards_are_refused_under_hindsight_which_would_lose_them():
         ("no_tuple", r"must be a tuple of names, as in \('actor',\)"),
         ("delayed", "On-policy, every loss takes part in every update"),
         ("averaged", r"one value for each of the batch's 32 rows, and the one with the metrics \['mine'\]"),
+        ("unsummed", r"has the shape \(32, 16\). Sum or drop its other axes"),
         ("bare", r"A loss must return oarlock.extend.Loss\(value, metrics\)"),
         ("wide_metric", r"The metric mine has the shape \(32, 16\)"),
         ("same_metric", "Two of the method's losses have a metric named entropy"),

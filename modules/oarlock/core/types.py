@@ -26,7 +26,7 @@ class Loss(NamedTuple):
     """What a loss function returns. It has one value for each row of the minibatch, and is never averaged by hand."""
 
     value: Array  # [batch]
-    metrics: dict[str, Array]  # each [batch] or a scalar; their means are logged as train/NAME
+    metrics: dict[str, Array]  # each [batch] or a scalar; the means are logged as train/NAME, a bool's as a share
     batch_stats: Mapping[str, Tree] = {}  # by the weights' name, what `apply(..., mutable="batch_stats")` gave
 
 

@@ -67,9 +67,11 @@ def _checked_loss(loss: object, rows: int) -> Loss:
     if not isinstance(loss, Loss):
         raise OarlockError(f"A loss must return oarlock.extend.Loss(value, metrics), not a {type(loss).__name__}.")
     if jnp.shape(loss.value) != (rows,):
+        has_rows = jnp.shape(loss.value)[:1] == (rows,)
+        advice = "Sum or drop its other axes." if has_rows else "Leave the mean over the batch to the learner."
         raise OarlockError(
             f"A loss must have one value for each of the batch's {rows} rows, and the one with the metrics "
-            f"{list(loss.metrics)} has the shape {jnp.shape(loss.value)}. Leave the mean over the batch to the learner."
+            f"{list(loss.metrics)} has the shape {jnp.shape(loss.value)}. {advice}"
         )
     for name, metric in loss.metrics.items():
         if jnp.shape(metric) not in ((), (rows,)):

@@ -46,7 +46,8 @@ class CompiledPolicy:
             numbers[...] = obs[part]
         arguments = self._flat, carry, self._words, [obs[part] for part in self._images]
         if self._compiled is None:
-            self._compiled = compiled(self._act).lower(*arguments).compile()
+            debugging = jax.config.jax_disable_jit  # type: ignore[attr-defined]
+            self._compiled = self._act if debugging else compiled(self._act).lower(*arguments).compile()
         action, carry, extras = self._compiled(*arguments)
         return np.array(action), carry, extras  # this waits for the call, so its inputs are free to change
 

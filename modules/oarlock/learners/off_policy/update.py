@@ -3,6 +3,8 @@
 import functools
 import itertools
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, cast
 
 import jax
@@ -11,6 +13,7 @@ import numpy as np
 import optax
 
 from oarlock.core import seeds
+from oarlock.core.errors import OarlockError
 from oarlock.core.types import Array, Loss, Params, Tree
 from oarlock.learners.batch_norm import job_wide_batch_norm
 from oarlock.learners.method import Objective
@@ -62,7 +65,7 @@ class OffPolicyUpdate:
         """
 
         def step(due: tuple[bool, ...], state: OffPolicyState, index: Array) -> tuple[OffPolicyState, dict[str, Array]]:
-            minibatch = jax.tree.map(lambda x: x[index], minibatches)
+            minibatch = jax.tree.map(lambda x: jnp.asarray(x)[index], minibatches)
             return self.step(list(itertools.compress(self.objectives, due)), state, minibatch, constants, rates)
 
         # With jit, each is traced once, though it is both measured here and called below.
@@ -97,7 +100,7 @@ class OffPolicyUpdate:
 
         def loss(trained: Params, _: None) -> Loss:
             params = self.optimizers.join(state.params, trained) | constants
-            with job_wide_batch_norm(comm, minibatch.valid):
+            with job_wide_batch_norm(comm, minibatch.valid), _explaining_missing_targets(state):
                 return total_loss(objectives, params, lambda _: (state.targets, batch), len(minibatch.valid))
 
         trained = self.optimizers.split(state.params, {name for each in objectives for name in each.trains})
@@ -125,3 +128,15 @@ class OffPolicyUpdate:
 
     def _due(self, number: int) -> tuple[bool, ...]:
         return tuple(number % objective.every == 0 for objective in self.objectives)
+
+
+@contextmanager
+def _explaining_missing_targets(state: OffPolicyState) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        for name in (state.params.keys() - state.targets.keys()) & set(error.args):
+            raise OarlockError(
+                f"A loss finds no {name!r}. If it looks in `targets`, add that name to the method's target_weights."
+            ) from error
+        raise

@@ -22,7 +22,8 @@ def nearest_divisor(number: int, wanted: float, at_most: float = math.inf) -> in
 
 def take(tree: Tree, rows: Array) -> Tree:
     """The same `rows` of every array in a tree, inside compiled code."""
-    return jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), tree)
+    arrays = jax.tree.map(jnp.asarray, tree)
+    return jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False), arrays)
 
 
 Read = Callable[[Array | None], Observation]  # gives some rows, or with None all of them

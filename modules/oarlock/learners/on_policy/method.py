@@ -28,7 +28,7 @@ class OnPolicyBatch(NamedTuple):
     """This rank's rows of one minibatch. Every array is [batch, ...]."""
 
     obs: Observation  # normalized, but not encoded
-    action: Array
+    action: Array  # [batch, size]: the indices of discrete choices, and then the continuous numbers
     reward: Array  # as it is learned from: changed by the method, clipped and scaled
     next_obs: Observation  # normalized, but not encoded
     terminated: Array
