@@ -89,13 +89,16 @@ def curriculum(seeds: range) -> Iterator[Line]:
 
 
 def distillation(seeds: range) -> Iterator[Line]:
-    """An episode of MountainCar that misses the goal scores -200. The example's bonus was chosen on seed 0."""
-    for name, method in (("with distillation", "rnd.DistillingPPO"), ("plain", "null")):
-        settings = ["env=MountainCar-v0", "tuned=none", "total_steps=300_000", f"agent.method={method}"]
+    """An episode of MountainCar that misses the goal scores -200. Seed 0 chose the settings, so seeds start at 1."""
+    variants = {"raw observations": ["agent.normalize_observations=false", "agent.gae_lambda=0.98"], "defaults": []}
+    methods = {"with distillation": "rnd.DistillingPPO", "plain": "null"}
+    for (variant, more), (name, method) in itertools.product(variants.items(), methods.items()):
+        settings = ["env=MountainCar-v0", "tuned=none", "total_steps=300_000", f"agent.method={method}", *more]
         runs = [rows_of(finished(settings, seed + 1)) for seed in seeds]
+        task = f"MountainCar, {variant}, PPO {name}"
         reached = [steps_to(-199.99, rows, "train/reward_mean") for rows in runs]
-        yield f"MountainCar, PPO {name}", "steps until a training episode reaches the goal", reached
-        yield f"MountainCar, PPO {name}", "final score", [f"{rows[-1]['reward']:.1f}" for rows in runs]
+        yield task, "steps until a training episode reaches the goal", reached
+        yield task, "final score", [f"{rows[-1]['reward']:.1f}" for rows in runs]
 
 
 if __name__ == "__main__":

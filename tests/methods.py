@@ -34,6 +34,12 @@ class PredictingRewards:
         return Loss(error, {"model_loss": error}, batch_stats={"model": statistics})
 
 
+class UnwrappingPPO(PredictingRewards, ProximalPolicyOptimization):
+    def model_loss(self, params, _, batch):
+        loss = super().model_loss(params, _, batch)
+        return loss._replace(batch_stats={"model": loss.batch_stats["model"]["batch_stats"]})
+
+
 class NormedPPO(PredictingRewards, ProximalPolicyOptimization):
     pass
 
@@ -120,6 +126,7 @@ class Mistaken(ProximalPolicyOptimization):
             "bare": entropy,
             "wide_metric": Loss(entropy, {"mine": outputs.actor_features}),
             "same_metric": Loss(entropy, {"entropy": entropy}),
+            "no_statistics": Loss(entropy, {}, batch_stats={"actor": {}}),
         }.get(self.mistake, Loss(entropy, {}))
 
     def rewards(self, params, rollout, progress):

@@ -64,9 +64,17 @@ def test_ppo_learns_with_the_auxiliary_loss_and_so_does_its_predictor():
 
 
 @pytest.mark.slow
-def test_distillation_finds_the_flag_and_leaves_its_random_network_alone():
+def test_distillation_alone_finds_the_flag_and_leaves_its_random_network_alone():
+    """The environment's own rewards are hidden, since with them plain PPO explores too."""
+    Path("curious.py").write_text(
+        "import rnd\n"
+        "class Curious(rnd.DistillingPPO):\n"
+        "    def rewards(self, params, rollout, progress):\n"
+        "        return super().rewards(params, rollout._replace(reward=0 * rollout.reward), progress)\n"
+    )
     saving = ("checkpoint.every=4e4", "checkpoint.keep=9", "log.every=1")
-    run = jobs.learn("run", *DISTILLATION, "total_steps=8e4", "schedule_steps=3e5", *saving)
+    curious = ("agent.method=curious.Curious", "agent.gae_lambda=0.98", "total_steps=8e4", "schedule_steps=3e5")
+    run = jobs.learn("run", *DISTILLATION, *curious, *saving)
     assert max(row.get("train/reward_mean", -200) for row in rows(run)) > -200  # which all that miss the flag get
     before, after = map(models.read_weights, sorted(run.glob("checkpoints/step_*")))
     np.testing.assert_equal(after["random_network"], before["random_network"])

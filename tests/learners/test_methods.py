@@ -86,6 +86,11 @@ def test_weights_that_have_no_target_copy_are_named():
         train("run", *TINY["SAC"], "agent.method=methods.Untargeted", "total_steps=256")
 
 
+def test_running_statistics_without_their_collection_are_refused():
+    with pytest.raises(OarlockError, match="batch_stats for model must be the whole second result of apply"):
+        train("run", *TINY_PPO, "agent.method=methods.UnwrappingPPO", "total_steps=128")
+
+
 def test_changed_rewards_are_refused_under_hindsight_which_would_lose_them():
     with pytest.raises(OarlockError, match="Hindsight replay computes rewards anew"):
         train("run", *method("Doubling", "SAC"), "env=toys:Line-v0")
@@ -102,6 +107,7 @@ def test_changed_rewards_are_refused_under_hindsight_which_would_lose_them():
         ("bare", r"A loss must return oarlock.extend.Loss\(value, metrics\)"),
         ("wide_metric", r"The metric mine has the shape \(32, 16\)"),
         ("same_metric", "Two of the method's losses have a metric named entropy"),
+        ("no_statistics", "batch_stats for actor, and init makes no running statistics of that name"),
         ("hiding", "scheduled value critic would hide the weights of that name"),
         ("no_return", "after_update must return the metrics to log, not None"),
         ("flat_rewards", r"rewards have the shape \(128,\), not \(16, 8\)"),

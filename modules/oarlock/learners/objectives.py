@@ -1,6 +1,6 @@
 """A method's losses as one sum, in which each reaches only the weights that it trains."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ from oarlock.core.errors import OarlockError, suggest
 from oarlock.core.types import Array, Loss, Params, Tree
 from oarlock.learners.batch_norm import explaining_running_statistics
 from oarlock.learners.method import Objective
+from oarlock.optim.groups import BATCH_STATS, has_batch_stats
 
 _OPTIONAL_WEIGHTS = ("encoder", "memory")
 
@@ -55,6 +56,8 @@ def total_loss(
             loss = _checked_loss(objective.loss(*arguments[trains]), rows)
         for name in loss.metrics.keys() & metrics.keys():
             raise OarlockError(f"Two of the method's losses have a metric named {name}. Rename one.")
+        for name, statistics in loss.batch_stats.items():
+            _require_batch_stats_of(params, name, statistics)
         total = loss.value if total is None else total + loss.value
         metrics |= loss.metrics
         batch_stats |= loss.batch_stats
@@ -80,3 +83,12 @@ def _checked_loss(loss: object, rows: int) -> Loss:
                 f"batch's {rows} rows."
             )
     return loss
+
+
+def _require_batch_stats_of(params: Params, name: str, statistics: Tree) -> None:
+    if not has_batch_stats(params.get(name)):
+        raise OarlockError(f"A Loss has batch_stats for {name}, and init makes no running statistics of that name.")
+    if not (isinstance(statistics, Mapping) and set(statistics) == {BATCH_STATS}):
+        raise OarlockError(
+            f'A Loss\'s batch_stats for {name} must be the whole second result of apply(..., mutable="batch_stats").'
+        )
