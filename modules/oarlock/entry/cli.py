@@ -18,7 +18,7 @@ _ON_ALL_RANKS = ("eval", "doctor")  # under mpirun, rank 0 runs any other comman
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the `oarlock` command with `arguments`, or by default with those of the command line."""
     sys.path.append(str(Path.cwd()))  # for the user's own modules, which come after all installed ones
-    # What train leaves over is refused as a setting.
+    # What train and advise leave over is refused as a setting.
     parser = make_parser()
     with contextlib.ExitStack() as stack:
         if launched()[1] != 0:  # so that help and mistakes appear once
@@ -26,7 +26,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             stack.enter_context(contextlib.redirect_stderr(io.StringIO()))
             stack.enter_context(_leaving_the_status_to_rank_0())
         options, leftover = parser.parse_known_args(arguments)
-        if options.command != "train":
+        if options.command == "advise":
+            options.settings += leftover
+        elif options.command != "train":
             parser.parse_args(arguments)
     try:
         if options.command == "train":
@@ -78,7 +80,10 @@ def _other(options: Namespace) -> None:
     from oarlock.core.trust import distrusting
     from oarlock.entry.failures import whole_job
 
-    with whole_job(report=True) as launch, distrusting(vars(options).get("trust", False), "add --trust"):
+    trust = vars(options).get(
+        "trust", options.command == "advise"
+    )  # which reads trust from its settings, as train does
+    with whole_job(report=True) as launch, distrusting(trust, "add --trust"):
         from oarlock.entry.commands import dispatch
 
         if launch.world.rank == 0 or options.command in _ON_ALL_RANKS:

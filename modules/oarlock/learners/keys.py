@@ -30,3 +30,18 @@ def with_paths_changed(agent: dict[str, Any], change: Callable[[Any], Any]) -> d
         return agent
     changed = [t | {"model": change(t.get("model"))} if isinstance(t, dict) else change(t) for t in teachers]
     return agent | {"teachers": changed}
+
+
+def without_warm_up(agent: dict[str, Any]) -> dict[str, Any]:
+    """The `agent` section, changed so that updates begin at once."""
+    return agent | {"warmup_steps": 0} if "warmup_steps" in agent else agent
+
+
+def advice_on_batches(agent: Mapping[str, Any]) -> str:
+    """How this agent can make fewer updates, with more rows in each."""
+    if "minibatch_size" in agent:
+        return f"Raise agent.minibatch_size from {agent['minibatch_size']}, and env.count with it."
+    if "updates_per_step" in agent:
+        rate = "updates_per_turn" if agent.get("updates_per_turn") else "updates_per_step"
+        return f"Raise agent.batch_size from {agent['batch_size']}, and lower agent.{rate} from {agent[rate]}."
+    return "Make fewer of them, with larger batches."

@@ -81,6 +81,15 @@ def make_parser() -> argparse.ArgumentParser:
     _add_trust(add)
 
     command("doctor", "check MPI, placement, devices and rendering; time an allreduce")
+
+    add = command("advise", "estimate a job's time on each number of ranks, and say which sizes to raise")
+    add("settings", nargs="*", metavar="KEY=VALUE", help="changes to the config, as for train")
+    add("-cd", "--config-dir", metavar="DIR", help="a folder of your own configs, laid out as conf/ is")
+    add("--ranks", type=_counts, metavar="N,N", help="those to time (default: powers of 2, up to env.count or 512)")
+    add("--network", choices=["infiniband", "ethernet", "free"], default="infiniband", help="(default: infiniband)")
+    add("--ranks-per-node", type=_whole(1, 4096), default=32, metavar="N", help="(default: 32)")
+    add("--seconds", type=_whole(0, 3600), default=2, metavar="N", help="of timing for each row (default: 2)")
+    add("--json", action="store_true", help="print one line for each number of ranks")
     return parser
 
 
@@ -122,6 +131,10 @@ def _whole(lowest: int, highest: int) -> Callable[[str], int]:
         raise argparse.ArgumentTypeError(f"{text} is not a whole number from {lowest} to {highest:,}")
 
     return read
+
+
+def _counts(text: str) -> list[int]:
+    return list(map(_whole(1, 65_536), text.split(",")))
 
 
 def _mapping(text: str) -> dict[str, Any]:

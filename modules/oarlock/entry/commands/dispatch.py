@@ -107,6 +107,18 @@ def run_doctor(launch: Launch, options: Namespace) -> None:
     examine(launch.world)
 
 
+def run_advise(launch: Launch, options: Namespace) -> None:
+    """Run `oarlock advise`, which estimates a job's time on each number of ranks."""
+    from oarlock.entry.commands.advise import advise
+    from oarlock.entry.config.loading import distrusting_unless_typed
+
+    if launch.world.size > 1:
+        raise OarlockError("oarlock advise plays each rank's part by itself, so start it without mpirun.")
+    overrides = [*options.settings, *([f"config_dir={options.config_dir}"] if options.config_dir else [])]
+    with distrusting_unless_typed(overrides):
+        advise(launch, overrides, options)
+
+
 COMMANDS = {
     "eval": run_eval,
     "play": run_play,
@@ -116,6 +128,7 @@ COMMANDS = {
     "export": run_export,
     "dataset": run_dataset,
     "doctor": run_doctor,
+    "advise": run_advise,
 }
 
 

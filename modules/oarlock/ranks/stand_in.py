@@ -1,0 +1,46 @@
+"""One rank of a larger job, played by a single process so that its share of the work can be timed."""
+
+import time
+from collections import Counter
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from oarlock.core.types import Array
+from oarlock.ranks.ordering import OrderedSum
+from oarlock.ranks.solo import Solo
+
+
+class StandIn(Solo):
+    """Rank 0 of `size` ranks, whose absent partners add zeros to every sum.
+
+    A sum leaves compiled code, and is copied and added as it would be in a node's shared memory. What is missing is the
+    network, and the wait for slower ranks. With `free`, sums cost nothing at all.
+    """
+
+    def __init__(self, size: int, free: bool = False) -> None:
+        super().__init__()
+        self.size, self.team, self.seconds = size, range(size), 0.0
+        self.messages: Counter[int] = Counter()  # the number of sums so far, by their bytes
+        self._is_free = free or size == 1
+        self._ordered_sum = OrderedSum(self._add_zeros)
+        self._rows: dict[tuple[int, np.dtype], np.ndarray] = {}
+
+    def sum(self, flat: Array) -> Array:
+        return flat if self._is_free else self._ordered_sum(flat)
+
+    def host_sum(self, values: ArrayLike) -> np.ndarray:
+        total = super().host_sum(values)
+        if not self._is_free:
+            self.messages[total.nbytes] += 1
+        return total
+
+    def _add_zeros(self, local: np.ndarray, total: np.ndarray) -> None:
+        began = time.perf_counter()
+        if (kind := (local.size, local.dtype)) not in self._rows:
+            self._rows[kind] = np.full((2, local.size), 0, local.dtype)  # np.zeros would all be one page of memory
+        own, others = self._rows[kind]
+        own[...] = local.reshape(-1)
+        np.add(own, others, total.reshape(-1))
+        self.messages[local.nbytes] += 1
+        self.seconds += time.perf_counter() - began
