@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -7,8 +8,8 @@ from oarlock import OarlockError
 from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
 from oarlock.envs.episodes import Plan
-from oarlock.maths.distributions import normal
 from oarlock.rollout.backends import open_collector
+from oarlock.rollout.looped import LoopedCollector
 
 
 class CountingPolicy:
@@ -19,7 +20,7 @@ class CountingPolicy:
 
     def act(self, params, carry, obs, first, keys, greedy):
         carry = jnp.where(first, 0, carry) + 1
-        return normal(keys, 1), carry, {"count": carry}
+        return jax.vmap(lambda key: jax.random.uniform(key, (1,), minval=-1))(keys), carry, {"count": carry}
 
 
 def worker(env, *settings, slots=None, seed=0):
@@ -68,4 +69,43 @@ def test_seeds_0_and_1_share_no_stream():
 def test_bad_numbers_are_named(fault, at, message):
     collector = worker("toys:Faulty-v0", f"+env.kwargs={{fault:{fault},at:{at}}}", slots=Slots(4, 1, 2))
     with pytest.raises(OarlockError, match=f"slot 1 gave {message} at its step {at}"):
+        collector.collect({}, 10)
+
+
+A_WRAPPER = "env.wrappers=[{_target_:gymnasium.Wrapper}]"
+
+
+@pytest.mark.parametrize("env", ["Pendulum-v1", "InvertedPendulum-v5"])  # one is truncated, and one terminates
+def test_the_compiled_loop_collects_what_a_call_for_each_step_does(env):
+    looped, stepped = (worker(env, "+env.kwargs.max_episode_steps=9", *more) for more in ((), (A_WRAPPER,)))
+    assert isinstance(looped, LoopedCollector) and not isinstance(stepped, LoopedCollector)
+    for steps in (20, 1, 20):
+        ours, theirs = looped.collect({}, steps), stepped.collect({}, steps)
+        jax.tree.map(lambda x, y: np.testing.assert_array_equal(x, y, strict=True), ours, theirs)
+    assert ours.first.sum() >= 4
+    assert looped.envs.finished_episodes() == stepped.envs.finished_episodes()
+
+
+@pytest.mark.parametrize("settings", [("toys:Counter-v0",), ("Pendulum-v1", "+env.kwargs.render_mode=rgb_array")])
+def test_environments_that_may_mind_are_not_stepped_from_compiled_code(settings):
+    assert not isinstance(worker(*settings), LoopedCollector)
+
+
+def test_an_error_comes_out_of_the_compiled_loop_as_it_is(monkeypatch):
+    calls = []
+
+    def step(self, action):
+        calls.append(action)
+        raise ZeroDivisionError("the simulator broke")
+
+    monkeypatch.setattr("gymnasium.envs.classic_control.PendulumEnv.step", step)
+    with pytest.raises(ZeroDivisionError, match="the simulator broke\nThat was Pendulum-v1, in slot 0"):
+        worker("Pendulum-v1").collect({}, 10)
+    assert len(calls) == 1
+
+
+def test_the_compiled_loop_names_a_bad_number(monkeypatch):
+    collector = worker("Pendulum-v1")
+    monkeypatch.setattr("gymnasium.envs.classic_control.PendulumEnv._get_obs", lambda _: np.full(3, np.nan, "f4"))
+    with pytest.raises(OarlockError, match="slot 0 gave nan in its observation at its step 1"):
         collector.collect({}, 10)

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from oarlock.envs.datasets import Dataset
     from oarlock.envs.functional import Functional
 
+_GYMNASIUMS_SIMULATORS = tuple(f"gymnasium.envs.{name}." for name in ("box2d", "classic_control", "mujoco", "toy_text"))
+
 
 class Task:
     """An environment that was made once to learn its spaces, and can be made again. The spaces are one agent's."""
@@ -85,6 +87,13 @@ class Task:
             self.has_normalizers = bool(statistics_in(carryover.state()))
         if limits := self._time_limits_of(env):
             self.time_limit, self.longest_episode = min(limits), limits[0]
+
+    @property
+    def is_plain_gymnasium(self) -> bool:
+        """Whether it is one of Gymnasium's own simulators, with no code of the user's in or around it."""
+        settings = self.settings
+        is_own = self._spec is not None and str(self._spec.entry_point).startswith(_GYMNASIUMS_SIMULATORS)
+        return is_own and not settings.wrappers and "render_mode" not in settings.kwargs
 
     def make(self, place: Place | None = None, /, **kwargs: Any) -> Checked:
         """A new instance, whose results are checked. `kwargs` join those of the settings."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+import jax
 import numpy as np
 
 from oarlock.core.protocols import Heartbeat, Policy
@@ -14,6 +15,7 @@ from oarlock.envs.vector.compiled import CompiledEnvironments
 from oarlock.envs.vector.idle import IdleEnvironments
 from oarlock.rollout.collector import Collector
 from oarlock.rollout.compiled import CompiledCollector
+from oarlock.rollout.looped import LoopedCollector
 from oarlock.rollout.stepped import SteppedCollector
 
 
@@ -32,7 +34,16 @@ def open_collector(
         return IdleCollector(*acting)
     if plan.task.settings.backend == "jax":
         return CompiledCollector(CompiledEnvironments(plan.task, slots.ids, plan.seed, info_fields), *acting)
-    return SteppedCollector(open_stepped(plan, slots, info_fields, cores, heartbeat), *acting)
+    kind = LoopedCollector if _can_loop(plan) and not info_fields else SteppedCollector
+    return kind(open_stepped(plan, slots, info_fields, cores, heartbeat), *acting)
+
+
+def _can_loop(plan: Plan) -> bool:
+    """Whether the environments may be stepped from inside compiled code."""
+    task = plan.task
+    is_plain = task.is_plain_gymnasium and not plan.curriculum and set(task.observations.zeros()) == {"vector"}
+    is_compiled_for_cpu = jax.default_backend() == "cpu" and not jax.config.jax_disable_jit  # type: ignore[attr-defined]
+    return is_plain and task.settings.backend == "sync" and is_compiled_for_cpu
 
 
 class IdleCollector(Collector):

@@ -14,6 +14,7 @@ from oarlock.envs.boundary import Checked, Place, info_field, step_all
 from oarlock.envs.carryover import Carryover, statistics_in
 from oarlock.envs.episodes import Plan
 from oarlock.envs.infos import numbers_in
+from oarlock.envs.locomotion import quick_step
 
 _HEARTBEAT_SECONDS = 0.05
 _OF_EACH_AGENT = {"acting": bool, "first": bool, "reward": float, "terminated": bool, "truncated": bool}
@@ -139,9 +140,9 @@ class InProcess:
             self._steps_to_cut.pop(position, None)
             if cut:
                 self._steps_to_cut[position] = cut
-            plain = instance.env.gives_float32_vectors and not (cut or self._buffers.info)
+            plain = (instance.quick_step or instance.env.gives_float32_vectors) and not (cut or self._buffers.info)
             row = self._buffers.next_obs["vector"][position].data if plain else None
-            self._lanes[position] = position, instance.env, instance.env.env.step, row
+            self._lanes[position] = position, instance.env, instance.quick_step or instance.env.env.step, row
             self._write_obs(position, instance.env.reset(seed=self._plan.reset_seed(*which))[0])
             self._heartbeat()
 
@@ -218,7 +219,7 @@ class InProcess:
             self._instances.pop(position).env.close()
         place = self._places[position]
         env = curriculum.make(task_index, drawn, place) if curriculum else self._task.make(place)
-        new = self._instances[position] = _Instance(env, (task_index, drawn), Carryover(env), {})
+        new = self._instances[position] = _Instance(env, quick_step(env.env), (task_index, drawn), Carryover(env), {})
         if old:  # normalizers go on, as all tasks share one policy
             new.carryover.restore(statistics_in(old.carryover.state()))
         return new
@@ -227,6 +228,7 @@ class InProcess:
 @dataclass
 class _Instance:
     env: Checked
+    quick_step: Callable[[np.ndarray], Any] | None  # a stand-in for the `step` of the environment inside
     made_for: tuple[int, dict[str, float]]  # the task, and the values drawn for it
     carryover: Carryover
     at_start: dict[str, Tree]  # what it had carried over when its episode began

@@ -1,0 +1,50 @@
+import gymnasium
+import numpy as np
+import pytest
+
+import jobs
+from oarlock.envs import registry
+from oarlock.envs.locomotion import quick_step
+
+TASKS = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"]
+
+
+def make(name, **kwargs):
+    return gymnasium.make(registry.find(name), **kwargs)
+
+
+@pytest.mark.parametrize("name", TASKS)
+def test_the_quick_step_gives_gymnasiums_own_numbers(name):
+    ours, theirs = (make(name, max_episode_steps=25) for _ in range(2))
+    step, random, endings = quick_step(ours), np.random.default_rng(0), set()
+    for episode in range(40):
+        for env in (ours, theirs):
+            env.reset(seed=episode)
+            env.unwrapped.data.qvel[-1] = 40 * episode  # past the clipping, and past Hopper's healthy range
+        flags = [False, False]
+        while not any(flags):
+            action = random.uniform(-1, 1, ours.action_space.shape).astype(np.float32)
+            obs, reward, *flags, info = theirs.step(action)
+            our_obs, *rest = step(action)
+            assert our_obs.tobytes() == obs.astype(np.float32).tobytes()
+            assert rest == [reward, *flags, info]
+            assert list(rest[-1]) == list(info)
+        endings.add("terminated" if flags[0] else "truncated")
+    assert endings == ({"truncated"} if name == "HalfCheetah-v5" else {"terminated", "truncated"})
+
+
+def test_a_changed_task_keeps_its_own_step():
+    assert not quick_step(make("Hopper-v5", ctrl_cost_weight=1.0))
+    assert not quick_step(gymnasium.wrappers.ClipReward(make("Hopper-v5"), 0, 1))
+    assert not quick_step(make("Ant-v5"))
+
+
+def test_training_uses_the_quick_step_and_collects_the_same(monkeypatch):
+    theirs = jobs.collector("Hopper-v5", "env.wrappers=[{_target_:gymnasium.Wrapper}]")
+    expected = theirs.collect({}, 100)
+    monkeypatch.delattr("gymnasium.envs.mujoco.hopper_v5.HopperEnv.step")
+    ours = jobs.collector("Hopper-v5")
+    rollout = ours.collect({}, 100)
+    np.testing.assert_array_equal(rollout.next_obs["vector"], expected.next_obs["vector"])
+    np.testing.assert_array_equal(rollout.reward, expected.reward)
+    assert ours.envs.finished_episodes() == theirs.envs.finished_episodes() != []
