@@ -3,9 +3,12 @@
 import json
 import sys
 import time
+from typing import Any
 
 import gymnasium
+import mujoco
 import numpy as np
+from gymnasium.envs.mujoco import mujoco_env
 
 from cases import CASES, Case
 
@@ -17,12 +20,24 @@ def simulator_speed(case: Case) -> float:
     actions = [envs[0].action_space.sample() for _ in range(case.timed_steps // case.envs)]
     for seed, env in enumerate(envs):
         env.reset(seed=seed)
+    if isinstance(envs[0], mujoco_env.MujocoEnv):  # Oarlock does without Gymnasium's Python around the physics
+        return physics_speed(envs, actions)
     began = time.perf_counter()
     for action in actions:
         for env in envs:
             if env.step(action)[2]:
                 env.reset()
     return len(actions) * case.envs / (time.perf_counter() - began)
+
+
+def physics_speed(robots: list[Any], actions: list[np.ndarray]) -> float:
+    simulations = [(robot.data.ctrl, robot.model, robot.data, robot.frame_skip) for robot in robots]
+    began = time.perf_counter()
+    for action in actions:
+        for controls, *simulation in simulations:
+            controls[:] = action
+            mujoco.mj_step(*simulation)
+    return len(actions) * len(robots) / (time.perf_counter() - began)
 
 
 def peak_flops() -> float:

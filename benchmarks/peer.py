@@ -8,12 +8,13 @@ from importlib.metadata import version
 from typing import Any
 
 import torch
+from stable_baselines3.common import vec_env
 from stable_baselines3.common.env_util import make_vec_env
 
 from cases import CASES, WARMUP_STEPS
 
 
-def main(library: str, name: str, threads: str) -> None:
+def main(library: str, name: str, threads: str, stepper: str) -> None:
     case = CASES[name]
     torch.set_num_threads(int(threads))
     layers = [case.width] * 2
@@ -21,7 +22,7 @@ def main(library: str, name: str, threads: str) -> None:
     if case.agent != "ppo":
         settings = {"train_freq": case.rollout_steps, "gradient_steps": case.envs, "learning_starts": WARMUP_STEPS}
     algorithm = getattr(importlib.import_module(library), case.agent.upper())
-    env = make_vec_env(case.env, case.envs, seed=0)
+    env = make_vec_env(case.env, case.envs, seed=0, vec_env_cls=getattr(vec_env, stepper))
     model = algorithm(
         "MlpPolicy",
         env,
@@ -35,6 +36,7 @@ def main(library: str, name: str, threads: str) -> None:
     before, began = model.num_timesteps, time.perf_counter()
     model.learn(case.timed_steps, reset_num_timesteps=False)
     speed = (model.num_timesteps - before) / (time.perf_counter() - began)
+    env.close()
     packages = ("stable-baselines3", "sbx-rl", "torch", "jax", "gymnasium", "mujoco")
     print(json.dumps({"speed": speed, "versions": {package: version(package) for package in packages}}))
 

@@ -37,10 +37,12 @@ def on_cores(cores: int, command: Sequence[Any]) -> list[str]:
     return ["taskset", "--cpu-list", ",".join(map(str, allowed)), *map(str, command)]
 
 
-def train(run_dir: Path, settings: Sequence[str], ranks: int = 1, cores: int | None = None) -> Rows:
-    """The rows of a run's progress.csv."""
+def train(
+    run_dir: Path, settings: Sequence[str], ranks: int = 1, cores: int | None = None, launcher: Sequence[str] = ()
+) -> Rows:
+    """The rows of a run's progress.csv. A `launcher` is the start of the command, with its own number of ranks."""
     command = [sys.executable, str(HERE.parent / "train.py"), f"run_dir={run_dir}", *settings]
-    command = ["mpirun", "-n", str(ranks), *command] if ranks > 1 else command
+    command = ["mpirun", "-n", str(ranks), *command] if ranks > 1 else [*launcher, *command]
     subprocess.run(on_cores(cores, command) if cores else command, check=True, stdout=subprocess.DEVNULL)
     return rows_of(run_dir)
 
@@ -65,10 +67,13 @@ def slug(text: str) -> str:
     return re.sub(r"[^\w.-]+", "_", text)
 
 
-def seconds_per_step(settings: Sequence[str], ranks: int, cores: int) -> dict[str, float]:
+def seconds_per_step(
+    settings: Sequence[str], ranks: int = 1, cores: int | None = None, launcher: Sequence[str] = ()
+) -> dict[str, float]:
     """By activity, between a throwaway run's first and last rows."""
-    with tempfile.TemporaryDirectory() as folder:
-        first, *_, last = train(Path(folder), [*settings, "eval.episodes=0", "checkpoint.every=0"], ranks, cores)
+    settings = [*settings, "eval.episodes=0", "checkpoint.every=0"]
+    with tempfile.TemporaryDirectory(dir=Path.cwd() if launcher else None) as folder:  # all nodes must see it
+        first, *_, last = train(Path(folder), settings, ranks, cores, launcher)
     steps = last["timesteps"] - first["timesteps"]
     return {name[5:]: (last[name] - first[name]) / steps for name in last if name.startswith("time/")}
 

@@ -1,108 +1,140 @@
-"""What more ranks give on this machine, and an estimate for a cluster. Run it on an idle Linux machine.
+"""What more ranks give. Run it on an idle Linux machine.
 
-./run python benchmarks/scaling.py [--repeats 3]
+./run python benchmarks/scaling.py [eighth] [pair] [estimate] [--repeats 3]
+python benchmarks/scaling.py real --ranks 1,2,4,8 --launcher "srun -n"
+
+eighth    one rank's share of a job on 8 ranks against the whole job, with a free allreduce
+pair      2 real ranks against two jobs of one rank that run at once, and against what `oarlock advise` estimates
+estimate  1 to 512 ranks, from timed shares and a stated network
+real      real jobs on any cluster, beside the estimate; run it in an allocation, from a folder that all nodes share
 """
 
 import argparse
-import math
+import json
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
-from typing import NamedTuple
+from typing import Any
 
-from cases import CASES
 from oarlock.analysis.curves import panels
-from oarlock.analysis.tables import Cell
-from runs import RESULTS, report, seconds_per_step, spread
+from oarlock.analysis.scaling import NETWORKS, Share, with_network
+from runs import RESULTS, on_cores, report, seconds_per_step, spread
 
-DEFAULTS = ["tuned=none", "total_steps=24576", "log.every=4096"]
-# The settings, and the ranks and cores of the two sides.
-PAIRS = {
-    "ppo-cheetah, 2 ranks against 1": (CASES["ppo-cheetah"].settings(), (2, 2), (1, 1)),
-    "sac-cheetah, 2 ranks against 1": (CASES["sac-cheetah"].settings(), (2, 2), (1, 1)),
-    "PPO's defaults on 2 cores, 8 ranks against 2": (DEFAULTS, (8, 2), (2, 2)),
+CHEETAH = "env=HalfCheetah-v5"
+JOBS = {
+    "tuned PPO": [CHEETAH, "agent=ppo", "total_steps=73728", "log.every=8192"],
+    "SAC, tuned=none": [
+        CHEETAH,
+        "agent=sac",
+        "tuned=none",
+        "total_steps=1600",
+        "log.every=400",
+        "agent.warmup_steps=0",
+    ],
 }
-RANKS = (8, 16, 32, 64, 128, 256, 512)
-NETWORKS = {"InfiniBand": (2e-6, 12.5e9), "Ethernet": (30e-6, 1.25e9)}  # assumed latency, and bytes per second
-MESSAGE_BYTES = {"ppo": 4 * (5_708 + 5_377), "sac": 4 * (73_484 + 144_386)}  # the weights that a run's banner counts
-Seconds = dict[str, float]
-
-
-class Costs(NamedTuple):
-    """Seconds on one core."""
-
-    env_step: float
-    acting_call: float
-    update: float  # whatever its rows
-    row: float
-    allreduce: float  # between two ranks of one node, with their waiting for each other
-
-
-class Sizes(NamedTuple):
-    agent: str
-    iteration: int  # steps of the whole job; a rank needs one at least
-    batch: int
-    updates_per_step: float
-
-
-ESTIMATED = {
-    "PPO, iteration 2,048, minibatch 64": Sizes("ppo", 2048, 64, 10 / 64),
-    "PPO, iteration 131,072, minibatch 4,096": Sizes("ppo", 131_072, 4096, 10 / 4096),
-    "SAC, batch 256, 1 update per step": Sizes("sac", 512, 256, 1),
-    "SAC, batch 8,192, 1 update per 32 steps": Sizes("sac", 512, 8192, 1 / 32),
+_PPO, _SAC = [CHEETAH, "env.count=512"], [CHEETAH, "env.count=512", "agent=sac", "tuned=none"]
+WIDE_JOBS = {
+    "PPO, iteration 2,048, minibatch 128": [*_PPO, "agent.rollout_steps=4"],
+    "PPO, iteration 32,768, minibatch 4,096": [*_PPO, "agent.rollout_steps=64", "agent.minibatch_size=4096"],
+    "SAC, batch 256, 1 update per step": _SAC,
+    "SAC, batch 8,192, 1 update per 32 steps": [*_SAC, "agent.batch_size=8192", "agent.updates_per_step=0.03125"],
 }
+RANKS = (1, 8, 64, 512)
+RANKS_PER_NODE = 32
 
 
-def costs_of(name: str, one_rank: Seconds, two_ranks: Seconds) -> Costs:
-    """A run with another batch size tells an update's fixed cost from that of its rows."""
-    case = CASES[name]
-    other = case._replace(batch_size=case.batch_size * 8 if case.epochs else case.batch_size // 8)
-    updates, other_updates = (c.epochs / c.batch_size if c.epochs else 1 for c in (case, other))
-    update, other_update = (
-        one_rank["learn"] / updates,
-        seconds_per_step(other.settings(), 1, 1)["learn"] / other_updates,
-    )
-    row = (update - other_update) / (case.batch_size - other.batch_size)
-    fixed = max(0, update - row * case.batch_size)
-    return Costs(one_rank["env"], one_rank["act"] * case.envs, fixed, row, two_ranks["allreduce"] / updates)
+def advised(settings: Sequence[str], ranks: Sequence[int], *options: str) -> list[dict[str, Any]]:
+    """The rows of `oarlock advise`, timed on one core."""
+    command = ["oarlock", "advise", *settings, f"--ranks={','.join(map(str, ranks))}", "--json", *options]
+    printed = subprocess.run(on_cores(1, command), check=True, stdout=subprocess.PIPE).stdout
+    return list(map(json.loads, printed.splitlines()))
 
 
-def estimate(sizes: Sizes, costs: Costs, ranks: int, network: str) -> float:
-    """Steps per second with one environment per rank, and an allreduce that scatters and then gathers."""
-    latency, bandwidth = NETWORKS[network]
-    transfer = 2 * math.log2(ranks) * latency + 2 * (ranks - 1) / ranks * MESSAGE_BYTES[sizes.agent] / bandwidth
-    update = costs.update + costs.row * math.ceil(sizes.batch / ranks) + costs.allreduce + transfer
-    collecting = math.ceil(sizes.iteration / ranks) * (costs.env_step + costs.acting_call)
-    return sizes.iteration / (collecting + sizes.iteration * sizes.updates_per_step * update)
+def eighth(options: argparse.Namespace) -> None:
+    rows, measured = [], {}
+    for name, settings in JOBS.items():
+        rounds = [advised(settings, (1, 8), "--network=free", "--seconds=4") for _ in range(options.repeats)]
+        one, eight = ([pair[side]["steps_per_second"] for pair in rounds] for side in (0, 1))
+        rows.append([name, spread(one), spread(eight), f"{median(eight) / median(one):.1f}"])
+        measured[name] = rounds
+    report("scaling-eighth", ["job", "1 rank", "8 ranks", "ratio"], rows, rounds=measured)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
-    repeats = parser.parse_args().repeats
-    rows: list[list[Cell]] = []
-    measured, costs = {}, {}
-    for name, (settings, *sides) in PAIRS.items():
-        rounds = measured[name] = [[seconds_per_step(settings, *side) for side in sides] for _ in range(repeats)]
-        more, fewer = ([1 / pair[side]["total"] for pair in rounds] for side in (0, 1))
-        waiting = median(pair[0]["allreduce"] / pair[0]["total"] for pair in rounds)
-        rows.append([name, spread(more), spread(fewer), f"{median(more) / median(fewer):.2f}", f"{waiting:.0%}"])
-        if (case := name.partition(",")[0]) in CASES:
-            two, one = ({key: median(pair[side][key] for pair in rounds) for key in rounds[0][0]} for side in (0, 1))
-            costs[CASES[case].agent] = costs_of(case, one, two)
-    header = ["case", "more ranks", "fewer ranks", "ratio", "time in the allreduce"]
-    report("scaling", header, rows, seconds_per_step=measured)
+def pair(options: argparse.Namespace) -> None:
+    def apart(settings: Sequence[str]) -> float:
+        with ThreadPoolExecutor() as pool:
+            jobs = [pool.submit(seconds_per_step, [*settings, "threads=1"], 1, 2) for _ in range(2)]
+        return sum(1 / job.result()["total"] for job in jobs)
 
+    rows, measured = [], {}
+    for name, settings in JOBS.items():
+        rounds = measured[name] = [
+            (seconds_per_step(settings, 2, 2), apart(settings), advised(settings, [2])[0]["steps_per_second"])
+            for _ in range(options.repeats)
+        ]
+        seconds, independent, estimated = zip(*rounds, strict=True)
+        together = [1 / each["total"] for each in seconds]
+        waiting = median(each["allreduce"] / each["total"] for each in seconds)
+        ratios = f"{median(together) / median(independent):.0%}", f"{waiting:.0%}"
+        rows.append([name, spread(together), spread(independent), *ratios, spread(estimated)])
+    header = ["job", "2 ranks", "two jobs, summed", "ratio", "time in the allreduce", "estimate for 2 ranks"]
+    report("scaling-pair", header, rows, rounds=measured)
+
+
+def estimate(options: argparse.Namespace) -> None:
+    """Each share is timed as if all ranks had one node, and then the time on each network is added."""
+    shares = {
+        name: [_share(row) for row in advised(settings, RANKS, f"--ranks-per-node={max(RANKS)}")]
+        for name, settings in WIDE_JOBS.items()
+    }
     rows = []
-    with panels(RESULTS / "scaling.png", len(NETWORKS)) as all_axes:
-        for axes, network in zip(all_axes, NETWORKS, strict=True):
-            for name, sizes in ESTIMATED.items():
-                speeds = [estimate(sizes, costs[sizes.agent], ranks, network) for ranks in RANKS]
+    with panels(RESULTS / "scaling.png", 2) as all_axes:
+        for axes, network in zip(all_axes, ("infiniband", "ethernet"), strict=True):
+            for name, own in shares.items():
+                speeds = [1 / sum(with_network(share, NETWORKS[network], RANKS_PER_NODE).values()) for share in own]
                 rows.append([name, network, *(int(float(f"{speed:.2g}")) for speed in speeds)])
                 axes.loglog(RANKS, speeds, label=name)
             axes.set(title=f"{network} (an estimate)", xlabel="ranks", ylabel="steps per second")
             axes.set_xticks(RANKS, map(str, RANKS))
         axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
-    seconds = {agent: each._asdict() for agent, each in costs.items()}
-    report("scaling-estimate", ["sizes", "network", *map(str, RANKS)], rows, seconds=seconds)
+    report("scaling-estimate", ["sizes", "network", *map(str, RANKS)], rows, shares=shares)
+
+
+def _share(row: dict[str, Any]) -> Share:
+    return Share(row["ranks"], row["seconds_per_step"], {int(size): n for size, n in row["sums_per_step"].items()})
+
+
+def real(options: argparse.Namespace) -> None:
+    counts, rows = sorted(map(int, options.ranks.split(","))), []
+    for name, settings in JOBS.items():
+        settings = [*settings, "threads=1", f"env.count={max(8, *counts)}"]
+        if "agent=ppo" in settings:
+            settings.append(f"agent.rollout_steps={max(1, 2048 // max(8, *counts))}")
+        estimates = advised(settings, counts, *shlex.split(options.advise))
+        for ranks, row in zip(counts, estimates, strict=True):
+            launcher = [*shlex.split(options.launcher), str(ranks)]
+            speeds = [1 / seconds_per_step(settings, launcher=launcher)["total"] for _ in range(options.repeats)]
+            rows.append([name, ranks, spread(speeds), round(row["steps_per_second"])])
+            print(*rows[-1], sep=" | ", file=sys.stderr)
+    report("scaling-real", ["job", "ranks", "steps per second", "estimate"], rows)
+
+
+def main() -> None:
+    parts = {part.__name__: part for part in (eighth, pair, estimate, real)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["eighth", "pair", "estimate"], metavar="PART")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--ranks", default="1,2", metavar="N,N", help="for real")
+    parser.add_argument("--launcher", default="mpirun -n", help="for real: what precedes the number of ranks")
+    parser.add_argument("--advise", default="", metavar="OPTIONS", help="for real: as --advise=--network=ethernet")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - parts.keys():
+        parser.error(f"unknown parts {sorted(unknown)}: choose from {', '.join(parts)}")
+    for name in options.parts:
+        parts[name](options)
 
 
 if __name__ == "__main__":

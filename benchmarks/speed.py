@@ -4,6 +4,7 @@
 """
 
 import argparse
+import itertools
 import json
 import os
 import subprocess
@@ -40,18 +41,19 @@ def ask(command: list[Any], cores: int, threads: int) -> dict[str, Any]:
 
 
 def measure(name: str, cores: int, repeats: int) -> dict[str, Any]:
-    """The sides alternate, so a slow minute hurts all alike. A peer's best thread count is found in the first round."""
+    """The sides alternate, so a slow minute hurts all alike. A peer's best setup is found in the first round."""
     found: dict[str, Any] = defaultdict(list)
-    threads = {peer: {1, cores} for peer in PEERS}
+    steppers = ["DummyVecEnv", "SubprocVecEnv"] if cores > 1 else ["DummyVecEnv"]  # workers need a core to pay
+    setups = {peer: list(itertools.product({1, cores}, steppers)) for peer in PEERS}
     for _ in range(repeats):
         found["seconds_per_step"].append(seconds_per_step(CASES[name].settings(), cores, cores))
         found["Oarlock"].append(1 / found["seconds_per_step"][-1]["total"])
         found["ceiling"].append(cores * ask([sys.executable, HERE / "ceilings.py", name], 1, 1)["speed"])
         for peer, library in PEERS.items():
             command = [PEERS_ENVIRONMENT / "bin/python", HERE / "peer.py", library, name]
-            results = {count: ask([*command, count], cores, count) for count in threads[peer]}
-            best = max(results, key=lambda count: results[count]["speed"])
-            threads[peer], found[f"{peer} threads"], found["peer_versions"] = {best}, best, results[best]["versions"]
+            results = {setup: ask([*command, *setup], cores, threads=setup[0]) for setup in setups[peer]}
+            best = max(results, key=lambda setup: results[setup]["speed"])
+            setups[peer], found[f"{peer} setup"], found["peer_versions"] = [best], best, results[best]["versions"]
             found[peer].append(results[best]["speed"])
     return found
 
@@ -60,7 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", default=list(CASES), metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--cores", type=int, default=1, help="we get a rank on each; peers their best thread count")
+    parser.add_argument("--cores", type=int, default=1, help="we get a rank on each; peers get their best setup")
     options = parser.parse_args()
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"unknown cases {sorted(unknown)}: choose from {', '.join(CASES)}")

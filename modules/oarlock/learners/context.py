@@ -13,6 +13,7 @@ from oarlock.core.protocols import Communicator
 from oarlock.core.slots import Slots
 from oarlock.core.types import Array, Tree
 from oarlock.envs.task import Task
+from oarlock.ranks.devices import on_device
 
 # The weights and Adam's two moments, before and after an update, and gradients and targets: 7 in PPO and 10 in SAC.
 _COPIES_OF_WEIGHTS = 8.5
@@ -71,4 +72,4 @@ class Context:
         flat = self.comm.host_sum(np.concatenate([np.asarray(leaf).ravel() for leaf in leaves]))
         pieces = zip(leaves, np.split(flat, np.cumsum([leaf.size for leaf in leaves])), strict=False)
         leaves = [x.astype(like.dtype).reshape(like.shape) for like, x in pieces]
-        return jax.device_put(jax.tree.unflatten(structure, leaves))
+        return on_device(jax.tree.unflatten(structure, leaves))

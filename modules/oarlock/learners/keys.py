@@ -17,6 +17,7 @@ SHARED_WEIGHTS = ("normalizer", "encoder", "memory")
 SHAPING_KEYS = "agent.network, critic_network, encoder, critic_only, method and normalize_observations"
 ABBREVIATION = ("lr", "learning_rate")  # which users type, for the hint at an unknown key
 DISCOUNT = "gamma"  # which a model's card records under the same name
+_STEADY_FROM_THE_START = {"warmup_steps": 0, "first_steps": [0, 0], "first_updates": 0, "final_epochs": 0}
 
 
 def discount(section: Mapping[str, Any]) -> float:
@@ -33,8 +34,11 @@ def with_paths_changed(agent: dict[str, Any], change: Callable[[Any], Any]) -> d
 
 
 def without_warm_up(agent: dict[str, Any]) -> dict[str, Any]:
-    """The `agent` section, changed so that updates begin at once."""
-    return agent | {"warmup_steps": 0} if "warmup_steps" in agent else agent
+    """The `agent` section, changed so that the first and the last iteration are like any other."""
+    return {
+        key: without_warm_up(value) if isinstance(value, dict) else _STEADY_FROM_THE_START.get(key, value)
+        for key, value in agent.items()
+    }
 
 
 def advice_on_batches(agent: Mapping[str, Any]) -> str:

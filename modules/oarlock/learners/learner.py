@@ -22,6 +22,7 @@ from oarlock.maths import normalizers
 from oarlock.networks.encoders import make_encoder
 from oarlock.networks.preprocessing import CriticOnly, PreprocessedPolicy, Preprocessor
 from oarlock.optim.groups import has_batch_stats
+from oarlock.ranks.devices import on_device
 
 MethodT = TypeVar("MethodT", bound=Method)
 
@@ -88,7 +89,7 @@ class MethodLearner(Agent, Generic[MethodT]):
 
     def load_weights(self, weights: Params) -> None:
         weights = self.weights() | weights
-        self._params = jax.device_put({name: weights[name] for name in self._params})
+        self._params = on_device({name: weights[name] for name in self._params})
         self._normalizer = weights["normalizer"]
 
     def _constants(self, progress: Progress) -> Params:

@@ -9,6 +9,7 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from oarlock.core.types import Array, Tree
+from oarlock.ranks.devices import on_device
 
 
 def clipped(gradient: Array, max_norm: float | None) -> tuple[jax.Array, jax.Array]:
@@ -35,7 +36,7 @@ class Adam:
     def init(self, params: Tree) -> Tree:
         """The optimizer's state before its first step."""
         size = sum(weight.size for weight in jax.tree.leaves(params))
-        return jax.device_put({"count": np.int32(0), "mu": np.zeros(size, "f4"), "nu": np.zeros(size, "f4")})
+        return on_device({"count": np.int32(0), "mu": np.zeros(size, "f4"), "nu": np.zeros(size, "f4")})
 
     def step(self, params: Tree, state: Tree, gradient: Array, rate: Array | float) -> tuple[Tree, Tree, Array]:
         """Step along a flat gradient. Return the new weights, the new state, and the norm before clipping."""

@@ -12,6 +12,7 @@ from oarlock.core.types import Array, Params, Tree
 from oarlock.optim.gradients import Gradients
 from oarlock.optim.optimizer import Optimizer
 from oarlock.optim.settings import OptimizerSettings
+from oarlock.ranks.devices import on_device
 
 BATCH_STATS = "batch_stats"  # Flax's collection of running statistics, which no gradient moves
 
@@ -84,7 +85,7 @@ class Optimizers:
                 "A resumed run cannot change which optimizers it has, or switch agent.l2_to_initial on or off. "
                 "Start a new run, with init_from."
             )
-        return jax.device_put(saved)
+        return on_device(saved)
 
 
 def has_batch_stats(weights: Tree) -> bool:

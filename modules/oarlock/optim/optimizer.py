@@ -15,6 +15,7 @@ from oarlock.core.progress import Progress
 from oarlock.core.types import Array, Tree
 from oarlock.optim.adam import Adam, clipped, is_matrix
 from oarlock.optim.settings import OptimizerSettings
+from oarlock.ranks.devices import on_device
 
 
 def penalty(params: Tree, initial: Tree, l2: float, l2_to_initial: float) -> Array:
@@ -85,7 +86,7 @@ class _FromOptax:
             ) from error
 
     def init(self, params: Tree) -> Tree:
-        return {"arrays": jax.jit(lambda params: jax.tree.leaves(self._start(params)))(params)}
+        return {"arrays": on_device(jax.jit(lambda params: jax.tree.leaves(self._start(params)))(params))}
 
     def step(self, params: Tree, state: Tree, gradient: Array, rate: Array | float) -> tuple[Tree, Tree, Array]:
         gradient, norm = clipped(gradient, self._settings.max_grad_norm)

@@ -6,6 +6,7 @@ from typing import Literal
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Communicator
+from oarlock.core.types import Tree
 
 Device = Literal["auto", "cpu", "gpu"]
 
@@ -53,3 +54,13 @@ def claim_device(wanted: Device, comm: Communicator, local_rank: int) -> str:
     if wanted == "cpu" and kinds[0] != "cpu":
         raise OarlockError("device=cpu, but JAX has already started on a GPU in this process. Set JAX_PLATFORMS=cpu.")
     return str(kinds[0])
+
+
+def on_device(tree: Tree) -> Tree:
+    """The arrays, committed to this rank's device. Put there whatever a compiled function takes and gives back.
+
+    A function with an allreduce in it gives committed arrays, and JAX would compile it again for those.
+    """
+    import jax
+
+    return jax.device_put(tree, jax.devices()[0])

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +13,7 @@ from oarlock.ranks.solo import Solo
 
 
 class StandIn(Solo):
-    """Rank 0 of `size` ranks, whose absent partners add zeros to every sum.
+    """Rank 0 of `size` ranks, whose absent partners add zeros to every sum, and give what it gives to a gather.
 
     A sum leaves compiled code, and is copied and added as it would be in a node's shared memory. What is missing is the
     network, and the wait for slower ranks. With `free`, sums cost nothing at all.
@@ -34,6 +35,9 @@ class StandIn(Solo):
         if not self._is_free:
             self.messages[total.nbytes] += 1
         return total
+
+    def gather(self, value: Any) -> list[Any]:
+        return [value] * self.size
 
     def _add_zeros(self, local: np.ndarray, total: np.ndarray) -> None:
         began = time.perf_counter()

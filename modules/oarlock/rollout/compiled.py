@@ -12,6 +12,7 @@ from oarlock.core.stopwatch import Stopwatch
 from oarlock.core.types import Array, Params, Rollout, Tree
 from oarlock.envs.vector.compiled import CompiledEnvironments, Running
 from oarlock.networks.compiling import compiled
+from oarlock.ranks.devices import on_device
 from oarlock.rollout.collector import Collector
 
 
@@ -29,9 +30,9 @@ class CompiledCollector(Collector):
 
     def _roll_out(self, params: Params, keys: np.ndarray) -> tuple[Rollout, float]:
         began, env_keys = time.perf_counter(), self.envs.keys(self._steps + np.arange(len(keys)))
-        (self._carry, running), (rollout, endings) = self._compiled_steps(
-            params, self._carry, self.envs.running, keys, env_keys
-        )
+        running = on_device(self.envs.running)
+        (carry, running), (rollout, endings) = self._compiled_steps(params, self._carry, running, keys, env_keys)
+        self._carry = jax.tree.map(np.asarray, carry)
         self.envs.keep(running, endings, rollout.obs)
         rollout = jax.tree.map(np.asarray, rollout)._replace(valid=np.ones(keys.shape[:2], bool))
         self._require_finite_steps(rollout.obs, self._steps)  # an episode's first is no step's next_obs

@@ -24,6 +24,7 @@ from oarlock.core.protocols import Agent
 from oarlock.core.types import Array, Metrics, Rollout, State, Tree
 from oarlock.learners.context import Context
 from oarlock.networks.memory import Recurrent
+from oarlock.ranks.devices import on_device
 
 log = logging.getLogger(__name__)
 
@@ -172,7 +173,7 @@ class DiamondLearner(Agent):
         return dict(self._weights)
 
     def load_weights(self, weights: dict[str, Tree]) -> None:
-        self._weights |= jax.device_put(weights)
+        self._weights |= on_device(weights)
 
     def state(self) -> State:
         components = {
@@ -189,7 +190,7 @@ class DiamondLearner(Agent):
         self._epochs, self._owed = state.shared["epochs"], state.shared["owed"]
         self._lives = np.array([slot[LIVES] for slot in state.slots])
         for name, saved in state.shared["parts"].items():
-            self._trainers[name].optimizer_state = jax.device_put(saved["moments"])
+            self._trainers[name].optimizer_state = on_device(saved["moments"])
             self._trainers[name].updates = saved["updates"]
         if self._collection:
             self._collection.restore(State(state.shared["collection"], state.slots))

@@ -56,7 +56,10 @@ def _settings(overrides: list[str], ranks: int) -> Settings:
 
 def _rank_counts(overrides: list[str]) -> list[int]:
     """The powers of two that the job has environments for, and the most ranks that it can use."""
-    most = min(_MOST_RANKS, build(load_config(overrides, _MOST_RANKS), "", Settings).env.count)
+    alone, at_most = (build(load_config(overrides, n), "", Settings).env.count for n in (1, _MOST_RANKS))
+    if alone != at_most:  # with scale_with_ranks, where each row is another job and must be timed
+        return [1, 8, 64, _MOST_RANKS]
+    most = min(_MOST_RANKS, at_most)
     return sorted({most, *(2**power for power in range(most.bit_length()))})
 
 

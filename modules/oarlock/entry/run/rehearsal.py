@@ -1,9 +1,13 @@
 """Times one rank's share of a job, in a single process and without writing anything."""
 
 import dataclasses
+import logging
 import time
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import jax
 
 from oarlock.analysis.scaling import ACTIVITIES, Share
 from oarlock.core.progress import Progress
@@ -15,6 +19,11 @@ from oarlock.learners.keys import without_warm_up
 from oarlock.ranks.stand_in import StandIn
 from oarlock.training.guards import require_finite
 
+log = logging.getLogger(__name__)
+
+_COMPILED = "/jax/core/compile/backend_compile_duration"  # the event that JAX records
+_MOST_ATTEMPTS = 4  # at a timing with no compilation in it
+
 
 def time_share(settings: Settings, job: Job, stand_in: StandIn, seconds: float) -> Share:
     """Train as the `stand_in`, and time whole iterations for about `seconds`, once all has been compiled."""
@@ -22,20 +31,44 @@ def time_share(settings: Settings, job: Job, stand_in: StandIn, seconds: float) 
     with ExitStack() as stack:
         training = open_training(check_setup(settings, dataclasses.replace(job, world=stand_in)), stack)
         progress = Progress(settings.total_steps, settings.schedule_steps or settings.total_steps)
-        began = _until_an_update(training, stand_in, progress)
+        progress = _until_an_update(training, stand_in, progress)
+        for _ in range(_MOST_ATTEMPTS):
+            with compilations() as compiled:
+                share, progress = _timed(training, stand_in, progress, seconds)
+            if not compiled:
+                break
+        else:
+            log.warning("This agent compiles again and again. The times include that, as those of a real job would.")
+    return share
 
-        before, messages = dict(training.stopwatch.seconds), Counter(stand_in.messages)
-        deadline = time.perf_counter() + seconds
-        progress = _until_an_update(training, stand_in, began)
-        while time.perf_counter() < deadline:
-            progress = _until_an_update(training, stand_in, progress)
+
+@contextmanager
+def compilations() -> Iterator[list[str]]:
+    """A list that gets the name of each function that JAX compiles within the block."""
+    names: list[str] = []
+
+    def listen(event: str, duration_secs: float, **details: str | int) -> None:
+        if event == _COMPILED:
+            names.append(str(details.get("fun_name")))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def _timed(training: Training, stand_in: StandIn, began: Progress, seconds: float) -> tuple[Share, Progress]:
+    before, messages = dict(training.stopwatch.seconds), Counter(stand_in.messages)
+    deadline = time.perf_counter() + seconds
+    progress = _until_an_update(training, stand_in, began)
+    while time.perf_counter() < deadline:
+        progress = _until_an_update(training, stand_in, progress)
 
     steps = progress.timesteps - began.timesteps
-    return Share(
-        ranks=stand_in.size,
-        seconds={name: (training.stopwatch.seconds[name] - before[name]) / steps for name in ACTIVITIES},
-        messages={size: count / steps for size, count in (stand_in.messages - messages).items()},
-    )
+    spent = {name: (training.stopwatch.seconds[name] - before[name]) / steps for name in ACTIVITIES}
+    sums = {size: count / steps for size, count in (stand_in.messages - messages).items()}
+    return Share(stand_in.size, spent, sums), progress
 
 
 def _until_an_update(training: Training, stand_in: StandIn, progress: Progress) -> Progress:

@@ -21,6 +21,7 @@ from oarlock.learners.off_policy.settings import OffPolicySettings
 from oarlock.learners.off_policy.update import Minibatches, OffPolicyState, OffPolicyUpdate
 from oarlock.maths import normalizers
 from oarlock.optim.groups import OptimizerGroup, Optimizers
+from oarlock.ranks.devices import on_device
 from oarlock.replay.sampling import Transitions
 
 log = logging.getLogger(__name__)
@@ -115,7 +116,7 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
 
     def restore(self, state: State) -> None:
         shared = state.shared
-        self._params, self._targets = jax.device_put((shared["params"], shared["targets"]))
+        self._params, self._targets = on_device((shared["params"], shared["targets"]))
         self._optimizer_state = self._optimizers.restored(self._optimizer_state, shared["adam"])
         self._normalizer, self.grad_steps = shared["normalizer"], shared["grad_steps"]
         self._has_trained_policy = shared.get("has_trained_actor", False)
