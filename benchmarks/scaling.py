@@ -21,6 +21,7 @@ from typing import Any
 
 from oarlock.analysis.curves import panels
 from oarlock.analysis.scaling import NETWORKS, Share, with_network
+from oarlock.analysis.tables import Cell
 from runs import RESULTS, on_cores, report, seconds_per_step, spread
 
 CHEETAH = "env=HalfCheetah-v5"
@@ -90,7 +91,7 @@ def estimate(options: argparse.Namespace) -> None:
         name: [_share(row) for row in advised(settings, RANKS, f"--ranks-per-node={max(RANKS)}")]
         for name, settings in WIDE_JOBS.items()
     }
-    rows = []
+    rows: list[list[Cell]] = []
     with panels(RESULTS / "scaling.png", 2) as all_axes:
         for axes, network in zip(all_axes, ("infiniband", "ethernet"), strict=True):
             for name, own in shares.items():
@@ -108,7 +109,8 @@ def _share(row: dict[str, Any]) -> Share:
 
 
 def real(options: argparse.Namespace) -> None:
-    counts, rows = sorted(map(int, options.ranks.split(","))), []
+    counts = sorted(map(int, options.ranks.split(",")))
+    rows: list[list[Cell]] = []
     for name, settings in JOBS.items():
         settings = [*settings, "threads=1", f"env.count={max(8, *counts)}"]
         if "agent=ppo" in settings:
