@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import sys
@@ -17,7 +18,11 @@ FOLDERS = [str(Path(__file__).parents[1] / name) for name in ("tests", "examples
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*FOLDERS, os.environ.get("PYTHONPATH")]))
 os.environ["PJRT_NPROC"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 # Most runs here are tiny, and spend their time compiling. Those that must learn go through jobs.learn.
-os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+os.environ["XLA_FLAGS"] = (
+    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+    "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1"
+)
+gc.set_threshold(100_000)  # as in sitecustomize.py
 pytest.register_assert_rewrite("jobs")
 
 # All processes share what they compile. One that meets a half-written entry compiles for itself.

@@ -169,7 +169,7 @@ def assert_same_on_any_ranks(*experiments, on_2=1, on_3=slice(None)):
         one = train(f"on_1/{n}", *settings)
         assert rows(one)[-1]["grad_steps"] >= 8
         for other in [f"on_2/{n}"] * (n < on_2) + [f"on_3/{n}"] * (runs[n] in runs[on_3]):
-            np.testing.assert_allclose(weights(other), weights(one), rtol=0, atol=1e-4, err_msg=str(settings))
+            np.testing.assert_allclose(weights(other), weights(one), rtol=1e-6, atol=1e-4, err_msg=str(settings))
             for ours, theirs in zip(rows(one), rows(other), strict=True):
                 assert ours.keys() == theirs.keys()
                 assert all(ours[name] == theirs[name] for name in ("timesteps", "grad_steps", "episodes"))

@@ -64,7 +64,8 @@ def test_ranks_do_not_change_the_experiment(env, agents):
     ]
     discrete = ["agent=sac", "env=toys:Bits-v0" if "Line" in env[0] else "env=CartPole-v1", *common]
     extras = {"ddpg": ["agent.noise_correlation=0.5", "agent.random_actions=0.2"], "droq": ["agent.policy_delay=3"]}
-    jobs.assert_same_on_any_ranks(discrete, *([f"agent={a}", *env, *common, *extras.get(a, [])] for a in agents))
+    continuous = [[f"agent={agent}", *env, *common, *extras.get(agent, [])] for agent in agents]
+    jobs.assert_same_on_any_ranks(discrete, *continuous, on_2=0)  # test_order.py has 2 ranks
     assert ("Hindsight replay is on" in jobs.log("on_3/1")) == ("Line" in env[0])
     assert [row["grad_steps"] for row in rows("on_3/1")] == [math.floor(0.13 * (n - 60)) for n in (80, 160, 200)]
 

@@ -39,7 +39,7 @@ def test_ranks_do_not_change_the_experiment():
     stopping += ["env.backend=process", "env.workers=1"]
     pixels = [*TINY_PPO, "env=toys:Spot-v0", "agent.rollouts_on_host=true", "total_steps=128"]
     compiled = [*TINY_PPO, "env=jax_toys:Counter", "env.backend=jax", "+env.kwargs.ends_at=7", "total_steps=256"]
-    jobs.assert_same_on_any_ranks(uneven, stopping, pixels, compiled)
+    jobs.assert_same_on_any_ranks(uneven, stopping, pixels, compiled, on_2=0)  # test_order.py has 2 ranks
     assert 3 * 4 < rows("on_3/1")[-1]["grad_steps"] < 3 * 4 * 30
 
 
@@ -78,11 +78,12 @@ def test_sizes_are_rounded_with_a_log_line():
 
 
 @pytest.mark.slow
-def test_nothing_is_compiled_after_the_first_iteration(caplog):
+@pytest.mark.parametrize(("env", "acting"), [("Pendulum-v1", "jit(_pure_steps)"), ("toys:Counter-v0", "jit(_act)")])
+def test_nothing_is_compiled_after_the_first_iteration(env, acting, caplog):
     jax.clear_caches()
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
-        train("run", *TINY_PPO, "total_steps=512")
+        train("run", *TINY_PPO, f"env={env}", "total_steps=512")
     compiled = [
         record.getMessage().split()[1] for record in caplog.records if record.getMessage().startswith("Compiling")
     ]
-    assert (compiled.count("jit(update)"), compiled.count("jit(_act)")) == (1, 1)
+    assert (compiled.count("jit(update)"), compiled.count(acting)) == (1, 1)

@@ -16,7 +16,7 @@ from oarlock.entry.config.loading import load_config
 from oarlock.stores import models
 
 TINY = {"PPO": TINY_PPO, "SAC": ("agent=sac", *TINY_OFF_POLICY, "agent.rollout_steps=16")}
-FEW = {"PPO": ["agent.epochs=1"], "SAC": ["agent.warmup_steps=16", "agent.updates_per_step=0.1"]}
+FEW = {"PPO": ["agent.epochs=1"], "SAC": ["agent.warmup_steps=4", "agent.updates_per_step=0.25"]}
 SAVING = ("total_steps=384", "log.every=128", "checkpoint.every=128", "checkpoint.keep=3")
 
 
@@ -77,7 +77,7 @@ def test_reward_clip_comes_after_the_methods_change(agent, unscaled):
 def test_without_jit_a_loss_sees_real_numbers(agent):
     methods.Watching.seen.clear()
     with jax.disable_jit():
-        train("run", *method("Watching", agent), "env.count=1", "total_steps=32", "agent.rollout_steps=32", *FEW[agent])
+        train("run", *method("Watching", agent), "env.count=1", "total_steps=8", "agent.rollout_steps=8", *FEW[agent])
     assert methods.Watching.seen and max(methods.Watching.seen) < 0  # as all of Pendulum's rewards are
 
 

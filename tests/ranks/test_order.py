@@ -171,14 +171,15 @@ REAL_JOBS = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("agent", REAL_JOBS)
-def test_5_and_7_environments_on_2_and_3_ranks_match_one_rank(agent):
+@pytest.mark.parametrize("agents", [("ppo", "recurrent ppo"), ("sac", "ddpg with hindsight"), ("diamond",)], ids=str)
+def test_5_and_7_environments_on_2_and_3_ranks_match_one_rank(agents):
     """Each agent gets two of the four splits, or DIAMOND one. OARLOCK_TEST_SPLITS=all gives every agent all of them."""
-    five, seven = ([*REAL_JOBS[agent], f"env.count={count}"] for count in (5, 7))
+    fives, sevens = ([[*REAL_JOBS[agent], f"env.count={count}"] for agent in agents] for count in (5, 7))
     if os.environ.get("OARLOCK_TEST_SPLITS") == "all":
-        jobs.assert_same_on_any_ranks(five, seven, on_2=2)
+        jobs.assert_same_on_any_ranks(*fives, *sevens, on_2=2 * len(agents))
     else:
-        jobs.assert_same_on_any_ranks(*[five, seven][: 1 + (agent != "diamond")], on_2=1, on_3=slice(1, None))
+        sevens *= agents != ("diamond",)
+        jobs.assert_same_on_any_ranks(*fives, *sevens, on_2=len(fives), on_3=slice(len(fives), None))
 
 
 @pytest.mark.slow

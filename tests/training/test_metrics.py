@@ -18,12 +18,14 @@ def test_episodes_and_metrics_are_pooled_over_the_ranks_that_have_them():
         from oarlock.core.progress import Progress
         from oarlock.core.stopwatch import Stopwatch
         from oarlock.core.types import Episode
+        from oarlock.evaluation.findings import Findings
+        from oarlock.evaluation.scoreboard import Scoreboard
         from oarlock.training.metrics import MetricsLogger
         from oarlock.training.monitor import Monitor
 
         agent = SimpleNamespace(grad_steps=5, weights=lambda: [np.zeros(1000, "f4")], replay_bytes=world.rank)
         monitor = Monitor(agent, world, ["a", "b", "a"], on_gpu=True)
-        logger = MetricsLogger(agent, world, Stopwatch(), monitor, every=10)
+        logger = MetricsLogger(agent, world, Stopwatch(), 10, Scoreboard(), Findings(), [monitor.read])
         returns = [[1, 2, 3], [], [10]][world.rank]
         metrics = [{"mixed": 1}, {"mixed": 2.5, "rare": 7}, {"undefined": float("nan")}][world.rank]
         logger.add_iteration(metrics, [Episode(value, 1, None) for value in returns])
