@@ -27,8 +27,9 @@ import psutil
 from oarlock.logs.tables import read_rows
 from oarlock.stores.checkpoints import SCRATCH, saved_in
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 TRAIN = HERE.parent / "train.py"
+WORLDS = HERE.parent / "examples/envs"
 MOMENTS = ("training", "last save", "evaluation", "start-up", "filming", "saving", "last evaluation")
 PERIOD = 480  # of checkpoints and videos. A run that ends at a multiple of it can be extended without a trace.
 COMMON = ["env=worlds:Beacon-v0", "env.identify=true", "env.count=5", "threads=1", "schedule_steps=1e6"]
@@ -70,7 +71,7 @@ class Soak:
             stderr=subprocess.STDOUT,
             text=True,
             cwd=self.folder,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join([os.environ["PYTHONPATH"], *sys.path])},
+            env=os.environ | {"PYTHONPATH": os.pathsep.join([str(WORLDS), *sys.path])},
         )
 
     def finish(self, run_dir: Path, total_steps: int) -> None:

@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from oarlock import OarlockError
 from oarlock.analysis.scaling import NETWORKS, Network, Share, extrapolated, with_network
 from oarlock.entry.commands import advise
 from oarlock.entry.run import rehearsal
+from oarlock.learners.keys import made_steady
 
 SAC = ("agent=sac", *TINY_OFF_POLICY)
 
@@ -31,8 +33,20 @@ def test_the_time_between_nodes():
 def test_extrapolating_keeps_the_fixed_part():
     # The environments take 8 / ranks, and learning takes 3 + 16 / ranks.
     eight, four = share(8, env=1, learn=5), share(4, env=2, learn=7)
-    assert extrapolated(four, eight, 2).seconds == {"env": 4, "act": 0, "learn": 11, "allreduce": 0.5}
-    assert extrapolated(four, eight, 1).seconds == {"env": 8, "act": 0, "learn": 19, "allreduce": 0}
+    assert extrapolated(four, eight, 2, 8).seconds == {"env": 4, "act": 0, "learn": 11, "allreduce": 0.5}
+    assert extrapolated(four, eight, 1, 8).seconds == {"env": 8, "act": 0, "learn": 19, "allreduce": 0}
+
+
+def test_extrapolating_counts_the_environments_of_the_fullest_rank():
+    ten, eight = share(10, env=1, learn=5), share(8, env=2, learn=5)
+    assert [extrapolated(eight, ten, ranks, 10).seconds["env"] for ranks in (4, 2, 1)] == [3, 5, 10]
+
+
+def test_early_stops_and_late_starts_are_timed_in_full_and_a_methods_own_keys_stay():
+    method, network = {"warmup_steps": 7}, {"first_updates": 9, "start_step": 9, "updates": 2}
+    steady = made_steady({"target_kl": 0.1, "warmup_steps": 5, "method": method, "actor": network})
+    assert (steady["target_kl"], steady["warmup_steps"], steady["method"]) == (None, 0, method)
+    assert steady["actor"] == {"first_updates": 0, "start_step": 0, "updates": 2}
 
 
 def test_each_rank_sums_each_gradient_and_nothing_is_written():
@@ -85,11 +99,25 @@ def test_fixed_costs_of_updates_want_larger_batches(monkeypatch, agent, size):
     assert "More than 4 gain little." in text and f"Raise {size} from" in text
 
 
+def test_advice_quotes_sizes_as_they_were_typed(monkeypatch):
+    text = advice(monkeypatch, lambda n: {"learn": 1 / n}, "scale_with_ranks=true", "env.count=1")
+    assert "Ranks pay all the way to 512. Updates" in text and "Raise agent.minibatch_size from 256," in text
+
+
 def test_rows_that_there_is_no_time_for_are_extrapolated_and_marked(monkeypatch):
     monkeypatch.setattr(advise, "_BUDGET_SECONDS", 0)
     text = advice(monkeypatch, lambda n: {"env": 0.08 / n})
     assert "1 80.0 s * 12" in text and "4 20.0 s 50" in text and "* Extrapolated" in text
     assert text.count("Timing a rank's share") == 2
+
+
+@pytest.mark.slow
+def test_a_run_is_advised_as_it_would_resume_and_a_rank_has_one_core():
+    jobs.train("first", *TINY_PPO, "total_steps=128")
+    jobs.train("second", *TINY_PPO, "total_steps=128", "init_from=first")
+    shutil.rmtree("first")
+    text = cli("advise", "run_dir=second", "resume=true", "env.backend=process", "--ranks=2", "--seconds=0")
+    assert "its 4 environments in 1 worker processes, on its share of 1 cores" in text
 
 
 def test_mistakes_are_named_before_any_timing():

@@ -1,3 +1,6 @@
+import signal
+
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -109,3 +112,26 @@ def test_the_compiled_loop_names_a_bad_number(monkeypatch):
     monkeypatch.setattr("gymnasium.envs.classic_control.PendulumEnv._get_obs", lambda _: np.full(3, np.nan, "f4"))
     with pytest.raises(OarlockError, match="slot 0 gave nan in its observation at its step 1"):
         collector.collect({}, 10)
+
+
+def test_a_wrapper_that_comes_with_the_id_keeps_the_call_for_each_step(monkeypatch):
+    spec = gymnasium.wrappers.ClipAction(gymnasium.make("Pendulum-v1")).spec
+    monkeypatch.setitem(gymnasium.registry, "Pendulum-v1", spec)
+    assert not isinstance(worker("Pendulum-v1"), LoopedCollector)
+
+
+def test_simulators_keep_their_tiniest_numbers_in_the_compiled_loop(monkeypatch):
+    collector, tiny = worker("Pendulum-v1"), np.full(3, 1e-20, "f4")
+    monkeypatch.setattr("gymnasium.envs.classic_control.PendulumEnv._get_obs", lambda _: tiny * tiny)
+    assert collector.collect({}, 2).next_obs["vector"].all()
+
+
+def test_ctrl_c_in_the_compiled_loop_is_an_interruption():
+    collector, usual = worker("Pendulum-v1", slots=Slots(1)), signal.signal(signal.SIGALRM, signal.default_int_handler)
+    collector.collect({}, 2000)
+    for attempt in range(30):  # some arrive while XLA computes, and some while the environment steps
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.005 + attempt * 1e-4)
+            while True:
+                collector.collect({}, 2000)
+    signal.signal(signal.SIGALRM, usual)

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -79,7 +80,8 @@ def test_a_run_saved_on_2_ranks_goes_on_under_3_and_under_1_with_its_whole_repla
 @pytest.mark.slow
 def test_a_short_soak():
     soak = [sys.executable, jobs.ROOT / "benchmarks/soak.py", "sac", "--kills=3", f"--mpirun={' '.join(jobs.MPIRUN)}"]
-    assert "identical" in subprocess.run(soak, check=True, stdout=subprocess.PIPE, text=True).stdout
+    as_a_user = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    assert "identical" in subprocess.run(soak, check=True, stdout=subprocess.PIPE, text=True, env=as_a_user).stdout
 
 
 @pytest.mark.slow

@@ -43,9 +43,10 @@ def with_network(share: Share, network: Network, ranks_per_node: int) -> dict[st
     return share.seconds | {"allreduce": share.seconds["allreduce"] + between_nodes}
 
 
-def extrapolated(fewer: Share, more: Share, ranks: int) -> Share:
-    """The share of one of even fewer `ranks`, if each activity has a fixed part and a part that the ranks divide."""
-    reach = (1 / ranks - 1 / fewer.ranks) / (1 / fewer.ranks - 1 / more.ranks)
+def extrapolated(fewer: Share, more: Share, ranks: int, environments: int) -> Share:
+    """The share of one of even fewer `ranks`, if each activity has a fixed part and a part for each environment."""
+    wanted, larger, smaller = (math.ceil(environments / each) for each in (ranks, fewer.ranks, more.ranks))
+    reach = (wanted - larger) / (larger - smaller)
     seconds = {name: own + reach * max(0.0, own - more.seconds[name]) for name, own in fewer.seconds.items()}
     if ranks == 1:
         return Share(ranks, seconds | {"allreduce": 0.0}, {}, timed=False)

@@ -91,9 +91,10 @@ class Task:
     @property
     def is_plain_gymnasium(self) -> bool:
         """Whether it is one of Gymnasium's own simulators, with no code of the user's in or around it."""
-        settings = self.settings
-        is_own = self._spec is not None and str(self._spec.entry_point).startswith(_GYMNASIUMS_SIMULATORS)
-        return is_own and not settings.wrappers and "render_mode" not in settings.kwargs
+        settings, spec = self.settings, self._spec
+        if spec is None or not str(spec.entry_point).startswith(_GYMNASIUMS_SIMULATORS):
+            return False
+        return not (settings.wrappers or spec.additional_wrappers or "render_mode" in settings.kwargs | spec.kwargs)
 
     def make(self, place: Place | None = None, /, **kwargs: Any) -> Checked:
         """A new instance, whose results are checked. `kwargs` join those of the settings."""

@@ -17,7 +17,9 @@ SHARED_WEIGHTS = ("normalizer", "encoder", "memory")
 SHAPING_KEYS = "agent.network, critic_network, encoder, critic_only, method and normalize_observations"
 ABBREVIATION = ("lr", "learning_rate")  # which users type, for the hint at an unknown key
 DISCOUNT = "gamma"  # which a model's card records under the same name
-_STEADY_FROM_THE_START = {"warmup_steps": 0, "first_steps": [0, 0], "first_updates": 0, "final_epochs": 0}
+# What makes every iteration alike: in the agent's section, and in that of each of DIAMOND's networks.
+_STEADY = {"warmup_steps": 0, "target_kl": None, "first_steps": [0, 0], "final_epochs": 0}
+_STEADY_NETWORK = {"first_updates": 0, "start_step": 0}
 
 
 def discount(section: Mapping[str, Any]) -> float:
@@ -33,19 +35,20 @@ def with_paths_changed(agent: dict[str, Any], change: Callable[[Any], Any]) -> d
     return agent | {"teachers": changed}
 
 
-def without_warm_up(agent: dict[str, Any]) -> dict[str, Any]:
-    """The `agent` section, changed so that the first and the last iteration are like any other."""
-    return {
-        key: without_warm_up(value) if isinstance(value, dict) else _STEADY_FROM_THE_START.get(key, value)
-        for key, value in agent.items()
-    }
+def made_steady(agent: dict[str, Any]) -> dict[str, Any]:
+    """The `agent` section, changed so that every iteration does the same work, from the first to the last."""
+    steady = {key: _STEADY.get(key, value) for key, value in agent.items()}
+    for key, section in agent.items():
+        if isinstance(section, dict) and _STEADY_NETWORK.keys() <= section.keys():
+            steady[key] = section | _STEADY_NETWORK
+    return steady
 
 
 def advice_on_batches(agent: Mapping[str, Any]) -> str:
     """How this agent can make fewer updates, with more rows in each."""
     if "minibatch_size" in agent:
         return f"Raise agent.minibatch_size from {agent['minibatch_size']}, and env.count with it."
-    if "updates_per_step" in agent:
+    if {"batch_size", "updates_per_step"} <= agent.keys():
         rate = "updates_per_turn" if agent.get("updates_per_turn") else "updates_per_step"
         return f"Raise agent.batch_size from {agent['batch_size']}, and lower agent.{rate} from {agent[rate]}."
     return "Make fewer of them, with larger batches."

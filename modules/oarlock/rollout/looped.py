@@ -1,5 +1,6 @@
 """The collector that keeps a whole rollout in one compiled loop, and calls out of it to step the environments."""
 
+import ctypes
 import time
 from typing import Any
 
@@ -19,6 +20,8 @@ from oarlock.networks.compiling import compiled
 from oarlock.rollout.stepped import SteppedCollector
 
 _FLAGS = 3  # the columns of a record that follow the two observations: reward, terminated and truncated
+_C = ctypes.PyDLL(None)
+_FENV_BYTES = 256  # more than any processor's floating-point settings take
 
 
 class LoopedCollector(SteppedCollector):
@@ -36,13 +39,23 @@ class LoopedCollector(SteppedCollector):
         self._compiled_steps = compiled(self._pure_steps)
         self._step_number, self._stepping = 0, 0.0
         self._error: BaseException | None = None
+        # XLA rounds the tiniest numbers to 0, and the simulators must compute as they do when an episode is replayed.
+        self._usual_arithmetic, self._xlas_arithmetic = (ctypes.create_string_buffer(_FENV_BYTES) for _ in range(2))
+        _C.fegetenv(self._usual_arithmetic)
 
     def _roll_out(self, params: Params, keys: np.ndarray) -> tuple[Rollout, float]:
         if len(keys) == 1:  # which is one call either way
             return super()._roll_out(params, keys)
         self._step_number, self._stepping, self._error = self._steps, 0.0, None
-        outputs = self._compiled_steps(params, self._carry, self._group.obs["vector"], self._group.first, keys)
-        self._carry, (obs, first, action, extras, records) = jax.tree.map(np.array, outputs)
+        try:
+            outputs = self._compiled_steps(params, self._carry, self._group.obs["vector"], self._group.first, keys)
+            self._carry, (obs, first, action, extras, records) = jax.tree.map(np.array, outputs)
+        except jax.errors.JaxRuntimeError as error:
+            if "KeyboardInterrupt" in str(
+                error
+            ):  # Python raised it on entering the callback, before that could catch it
+                raise KeyboardInterrupt from None
+            raise
         if self._error:
             raise self._error
         _, next_obs, reward, terminated, truncated = _fields(records)
@@ -71,6 +84,8 @@ class LoopedCollector(SteppedCollector):
             return
         group, step = self._group, self._group.outcome
         try:
+            _C.fegetenv(self._xlas_arithmetic)
+            _C.fesetenv(self._usual_arithmetic)
             if not seems_finite(obs := group.obs["vector"]):  # so that no simulator is given a NaN back
                 self._require_finite(group.obs, group.columns, self._step_number)
             began = time.perf_counter()
@@ -82,6 +97,8 @@ class LoopedCollector(SteppedCollector):
             np.concatenate((obs, step.next_obs["vector"], *flags), axis=1, out=np.asarray(record))
         except BaseException as error:
             self._error = error
+        finally:
+            _C.fesetenv(self._xlas_arithmetic)
 
 
 def _fields(records: Array) -> tuple[Array, Array, Array, Array, Array]:

@@ -1,9 +1,11 @@
 """oarlock advise: how long a job would take on each number of ranks, where the time goes, and what to raise."""
 
 import contextlib
+import dataclasses
 import itertools
 import json
 import logging
+import math
 import sys
 import time
 from argparse import Namespace
@@ -45,7 +47,7 @@ def advise(launch: Launch, overrides: list[str], options: Namespace) -> None:
         print("\n".join(map(json.dumps, rows)))
         return
     print(_table(rows))
-    print(*_caveats(rows, options), *_advice(rows, jobs[rows[-1]["ranks"]]), sep="\n")
+    print(*_caveats(rows, options), *_advice(rows, _settings(overrides, 1), jobs[rows[-1]["ranks"]]), sep="\n")
 
 
 def _settings(overrides: list[str], ranks: int) -> Settings:
@@ -66,11 +68,13 @@ def _rank_counts(overrides: list[str]) -> list[int]:
 def _shares(launch: Launch, jobs: dict[int, Settings], overrides: list[str], options: Namespace) -> list[Share]:
     """The shares, from the fewest ranks to the most. They are timed in the other order, as small ones are quick."""
     deadline, took = time.monotonic() + _BUDGET_SECONDS, 0.0
-    placement, any_job = locate_ranks(Solo()), next(iter(jobs.values()))
+    any_job = next(iter(jobs.values()))
+    cores = any_job.threads or 1  # of each rank, whatever this machine has
+    placement = dataclasses.replace(locate_ranks(Solo()), cores=cores, threads=cores)
     # Only the job's own sizes can be extrapolated from, and scale_with_ranks changes them.
     may_skip = not options.ranks and len({job.env.count for job in jobs.values()}) == 1
     timed: list[Share] = []
-    with limiting_threads(any_job.threads or 1):
+    with limiting_threads(cores):
         device = claim_device(any_job.device, Solo(), 0)
         from oarlock.entry.run.outputs import Job
         from oarlock.entry.run.rehearsal import time_share
@@ -92,7 +96,7 @@ def _shares(launch: Launch, jobs: dict[int, Settings], overrides: list[str], opt
                 break
             took = time.monotonic() - began
     left = sorted(ranks for ranks in jobs if ranks < timed[-1].ranks)
-    return [*(extrapolated(timed[-1], timed[-2], ranks) for ranks in left), *reversed(timed)]
+    return [*(extrapolated(timed[-1], timed[-2], ranks, any_job.env.count) for ranks in left), *reversed(timed)]
 
 
 def _table(rows: list[dict[str, Any]]) -> str:
@@ -117,22 +121,25 @@ def _caveats(rows: list[dict[str, Any]], options: Namespace) -> Iterator[str]:
         yield "* Extrapolated from the rows below. To time such a row, name it with --ranks."
     links = f"{options.ranks_per_node} ranks to a node and {options.network} between nodes"
     allreduce = "a free allreduce" if options.network == "free" else links
-    yield f"These are estimates for cores like this one, with {allreduce}."
+    yield f"These are estimates for hardware like this, with {allreduce}."
     yield "They leave out start-up, evaluation, saving, and waiting for slower ranks."
 
 
-def _advice(rows: list[dict[str, Any]], settings: Settings) -> Iterator[str]:
-    """Which sizes hold the job back, at the first number of ranks that does not pay, or else at the last."""
+def _advice(rows: list[dict[str, Any]], settings: Settings, on_most_ranks: Settings) -> Iterator[str]:
+    """Which sizes hold the job back, at the first number of ranks that does not pay, or else at the last.
+
+    `settings` has the sizes as the user gave them, which with scale_with_ranks are not those `on_most_ranks`.
+    """
     if len(rows) < 2:
         return
     for fewer, more in itertools.pairwise(rows):
-        needed = 1 + (_WORTHWHILE_GAIN - 1) * (1 - fewer["ranks"] / more["ranks"]) * 2
+        needed = _WORTHWHILE_GAIN ** math.log2(more["ranks"] / fewer["ranks"])
         if more["steps_per_second"] < needed * fewer["steps_per_second"]:
             yield f"\nMore than {fewer['ranks']} gain little." if fewer["ranks"] > 1 else "\nMore ranks gain little."
             break
     else:
         yield f"\nRanks pay all the way to {more['ranks']}."
-        if more["ranks"] == settings.env.count:
+        if more["ranks"] == settings.env.count == on_most_ranks.env.count:
             yield f"To use more, raise env.count from {settings.env.count}, since each rank needs an environment."
     seconds = more["seconds_per_step"]
     if seconds["learn"] + seconds["allreduce"] > seconds["env"] + seconds["act"]:

@@ -15,7 +15,7 @@ from oarlock.entry.config.settings import Settings
 from oarlock.entry.run.assembly import Training, open_training
 from oarlock.entry.run.outputs import Job
 from oarlock.entry.run.setup import check_setup
-from oarlock.learners.keys import without_warm_up
+from oarlock.learners.keys import made_steady
 from oarlock.ranks.stand_in import StandIn
 from oarlock.training.guards import require_finite
 
@@ -27,7 +27,8 @@ _MOST_ATTEMPTS = 4  # at a timing with no compilation in it
 
 def time_share(settings: Settings, job: Job, stand_in: StandIn, seconds: float) -> Share:
     """Train as the `stand_in`, and time whole iterations for about `seconds`, once all has been compiled."""
-    settings = dataclasses.replace(settings, agent=without_warm_up(settings.agent), resume=False)
+    init_from = None if settings.resume else settings.init_from  # which a resumed run no longer needs
+    settings = dataclasses.replace(settings, agent=made_steady(settings.agent), resume=False, init_from=init_from)
     with ExitStack() as stack:
         training = open_training(check_setup(settings, dataclasses.replace(job, world=stand_in)), stack)
         progress = Progress(settings.total_steps, settings.schedule_steps or settings.total_steps)
