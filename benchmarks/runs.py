@@ -51,13 +51,18 @@ def rows_of(run_dir: Path) -> Rows:
     return read_rows(run_dir / "progress.csv")
 
 
-def finished(settings: Sequence[str], seed: int, ranks: int = 1) -> Path:
-    """The folder of a run, which is trained to its end if need be. Changed settings, typed or tuned, get another."""
-    settings = [*_SCORED, *settings]
+def folder_for(settings: Sequence[str], seed: int, ranks: int = 1) -> Path:
+    """Where a run is kept. Changed settings, typed or tuned, get another folder."""
     config = load_config(settings, ranks)
     learning = [config[key] for key in ("agent", "env", "curriculum", "total_steps", "schedule_steps", "eval")]
     digest = hashlib.sha256(json.dumps(learning).encode()).hexdigest()[:6]
-    folder = RESULTS / "runs" / slug(f"{config['agent']['name']}-{config['env']['id']}-{digest}") / f"seed_{seed}"
+    return RESULTS / "runs" / slug(f"{config['agent']['name']}-{config['env']['id']}-{digest}") / f"seed_{seed}"
+
+
+def finished(settings: Sequence[str], seed: int, ranks: int = 1) -> Path:
+    """The folder of a run, which is trained to its end if need be."""
+    settings = [*_SCORED, *settings]
+    folder = folder_for(settings, seed, ranks)
     if LoggedRun(folder).status != "finished":
         train(folder, [*settings, f"seed={seed}"], ranks)
     return folder
@@ -76,6 +81,13 @@ def seconds_per_step(
         first, *_, last = train(Path(folder), settings, ranks, cores, launcher)
     steps = last["timesteps"] - first["timesteps"]
     return {name[5:]: (last[name] - first[name]) / steps for name in last if name.startswith("time/")}
+
+
+def advised(settings: Sequence[str], ranks: Sequence[int], *options: str) -> list[dict[str, Any]]:
+    """The rows of `oarlock advise`, timed on one core."""
+    command = ["oarlock", "advise", *settings, f"--ranks={','.join(map(str, ranks))}", "--json", *options]
+    printed = subprocess.run(on_cores(1, command), check=True, stdout=subprocess.PIPE).stdout
+    return list(map(json.loads, printed.splitlines()))
 
 
 def spread(values: Sequence[float], digits: int = 0) -> str:

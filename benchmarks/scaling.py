@@ -10,9 +10,7 @@ real      real jobs on any cluster, beside the estimate; run it in an allocation
 """
 
 import argparse
-import json
 import shlex
-import subprocess
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +20,7 @@ from typing import Any
 from oarlock.analysis.curves import panels
 from oarlock.analysis.scaling import NETWORKS, Share, with_network
 from oarlock.analysis.tables import Cell
-from runs import RESULTS, on_cores, report, seconds_per_step, spread
+from runs import RESULTS, advised, report, seconds_per_step, spread
 
 CHEETAH = "env=HalfCheetah-v5"
 JOBS = {
@@ -45,13 +43,6 @@ WIDE_JOBS = {
 }
 RANKS = (1, 8, 64, 512)
 RANKS_PER_NODE = 32
-
-
-def advised(settings: Sequence[str], ranks: Sequence[int], *options: str) -> list[dict[str, Any]]:
-    """The rows of `oarlock advise`, timed on one core."""
-    command = ["oarlock", "advise", *settings, f"--ranks={','.join(map(str, ranks))}", "--json", *options]
-    printed = subprocess.run(on_cores(1, command), check=True, stdout=subprocess.PIPE).stdout
-    return list(map(json.loads, printed.splitlines()))
 
 
 def eighth(options: argparse.Namespace) -> None:

@@ -5,6 +5,7 @@ defaults:
   - optional env: Pendulum-v1
   - optional tuned: ${agent}/${env}
 
+preset: null  # takes the tuned file's place; wide has many environments and large batches, for 32 ranks and more
 seed: 0  # every random number follows from it
 total_steps: 1_000_000  # environment steps of the whole job
 schedule_steps: null  # the span of all schedules; null is total_steps, also when a resume raises that
@@ -37,7 +38,7 @@ env:
   exclusive: false  # true is for a simulator that exists once: training closes it while evaluation uses it
   identify: false  # true gives each instance its slot and role as keyword arguments, say to choose a port
   masks: true  # false ignores an action_mask in the info, and takes one in the observation for a feature
-  stagger: false  # true cuts each first episode at a random step within the time limit, and a number within that
+  stagger: false  # true cuts each first episode at a random step within the time limit, a number within that, and auto is true where that can be done
   level_seed: null  # level k is the episode with this seed plus k; null is the run's seed, if levels are set
   levels: null  # how many levels training has; null is no end of them
   eval_levels: null  # how many evaluation has, all unseen in training; 0 is the training levels

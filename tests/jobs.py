@@ -199,12 +199,12 @@ def marked_as_failed(run_dir):
     return status(run_dir) == "failed"
 
 
-def left_behind():
+def left_behind(named=""):
     """Other processes that still work in this folder. A launcher returns without waiting for those it has killed."""
     deadline = time.monotonic() + 10
     while True:
-        here = [process for process in psutil.process_iter(["cwd"]) if process.info["cwd"] == str(Path.cwd())]
-        left = [process for process in here if process.pid != os.getpid()]
+        here = [p for p in psutil.process_iter(["cwd", "name"]) if p.info["cwd"] == str(Path.cwd())]
+        left = [process for process in here if process.pid != os.getpid() and named in process.info["name"]]
         if not left or time.monotonic() > deadline:
             return left
         time.sleep(0.05)

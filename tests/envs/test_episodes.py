@@ -56,6 +56,17 @@ def test_a_staggered_cut_is_a_time_limit_for_every_agent_and_counts_as_no_episod
     assert {episode.length for episode in episodes} == {6} and len(episodes) == 40 + (cuts == 5).sum()
 
 
+def test_auto_staggers_only_where_it_can():
+    cuts = {
+        stagger: [plan("Pendulum-v1", f"env.stagger={stagger}").cut(slot, 0) for slot in range(3)]
+        for stagger in ("auto", "true")
+    }
+    assert cuts["auto"] == cuts["true"] and len(set(cuts["auto"])) == 3
+    assert plan("toys:Counter-v0", "env.stagger=auto").cut(0, 0) is None
+    compiled = worker(plan("CartPole-v1", "env.backend=jax", "env.stagger=auto"), 200)
+    assert not np.any(compiled.collect({}, 8).truncated)
+
+
 def test_levels_follow_their_own_seed_and_evaluation_has_others():
     assert {plan("toys:Tagged-v0", "env.level_seed=100", seed=seed).reset_seed(3, 0) for seed in (0, 1)} == {103}
     few = plan("toys:Tagged-v0", "env.levels=10", "env.eval_levels=3", seed=7)

@@ -11,7 +11,6 @@ import sys
 import threading
 from pathlib import Path
 
-import psutil
 import pytest
 from wandb.proto.wandb_internal_pb2 import Record
 
@@ -81,8 +80,7 @@ def test_a_server_that_never_answers_delays_nothing_but_the_exit(monkeypatch):
         jobs.train("run", *LOGGED, "wandb.mode=online", "log.wandb_finish_seconds=8")
     assert jobs.status("run") == "finished" and len(jobs.rows("run")) == 4
     assert jobs.log("run").count("W&B failed or timed out") == 1
-    here = [p for p in psutil.process_iter(["cwd", "name"]) if p.info["cwd"] == str(Path.cwd())]
-    assert not [process for process in here if "wandb" in process.info["name"]]
+    assert not jobs.left_behind(named="wandb")
 
 
 def test_numbers_are_sent_as_text():

@@ -25,7 +25,7 @@ _UNSET = "unset"
 _INCIDENTAL = (
     *("seed", "run_dir", "resume", "config_dir", "tuned", "scale_with_ranks", "ranks_per_job", "max_minutes"),
     *("hang_timeout", "device", "threads", "checksum_every", "profile", "env.workers", "agent.rollouts_on_host"),
-    *("trust", "env.exclusive", "env.identify"),
+    *("trust", "env.exclusive", "env.identify", "preset"),
     *("log", "eval", "video", "checkpoint", "wandb"),
 )
 

@@ -37,7 +37,7 @@ class Plan:
             )
         if env.dataset and self.curriculum:
             raise OarlockError("With env.dataset no environment is played in training, so there can be no curriculum.")
-        if env.backend in ("envpool", "jax") and (self.curriculum or env.stagger or env.has_levels):
+        if not env.steps_in_python and (self.curriculum or env.stagger not in (False, "auto") or env.has_levels):
             raise OarlockError(f"env.backend={env.backend} has no curricula, levels or stagger. Use sync or process.")
 
     @property
@@ -67,7 +67,7 @@ class Plan:
 
     def cut(self, slot: int, episode: int) -> int | None:
         stagger = self.task.settings.stagger
-        span = self.task.time_limit if stagger is True else stagger
+        span = self.task.time_limit if stagger is True or stagger == "auto" else stagger
         return 1 + seeds.derive(self.seed, "stagger", slot) % span if span and episode == 0 else None
 
 

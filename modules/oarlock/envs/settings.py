@@ -28,7 +28,7 @@ class EnvSettings:
     workers: Annotated[Count, Field(le=1024)] | None = None
     preprocess: bool = False
     masks: bool = False
-    stagger: Count | bool = False
+    stagger: Count | bool | Literal["auto"] = False
     level_seed: Whole | None = None
     levels: Annotated[Count, Field(le=2**30)] | None = None
     eval_levels: Annotated[Whole, Field(le=2**30)] | None = None

@@ -119,6 +119,12 @@ class Composer:
         # Path.is_file would raise at a name that is too long for a file, as a typed value may be.
         return any(os.path.isfile(folder / f"{name}.yaml") for folder in self._folders)  # noqa: PTH113
 
+    def choices(self, group: str) -> list[str]:
+        """The names of a group's files, in alphabetical order, without those that only serve other files."""
+        roots = [folder / group for folder in self._folders]
+        files = {file.relative_to(root) for root in roots for file in root.rglob("[!_]*.yaml")}
+        return sorted(file.with_suffix("").as_posix() for file in files)
+
     def __call__(self, overrides: Sequence[Override]) -> dict[str, Any]:
         """The resolved config, with the name of its tuned file as `tuned`."""
         with self._explaining(overrides):
@@ -163,11 +169,10 @@ class Composer:
     def _explaining(self, overrides: Sequence[Override]) -> Iterator[None]:
         for override in overrides:
             group, choice = override.key_or_group, str(override.value())
-            if group in ("agent", "tuned") and not (group == "tuned" and choice == "none"):
-                files = [file.relative_to(f / group) for f in self._folders for file in (f / group).rglob("[!_]*.yaml")]
-                if choice not in (choices := [file.with_suffix("").as_posix() for file in files]):
-                    hint = suggest(choice, [*choices, "none"] if group == "tuned" else choices)
-                    raise OarlockError(f"Unknown {group} {choice}. {hint}")
+            if group in ("agent", "tuned"):
+                choices = [*self.choices(group), *(["none"] if group == "tuned" else [])]
+                if choice not in choices:
+                    raise OarlockError(f"Unknown {group} {choice}. {suggest(choice, choices)}")
             if (group, choice) == ("hydra/sweeper", "optuna") and not self.loader.get_group_options(group).count(
                 choice
             ):

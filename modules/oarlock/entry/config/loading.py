@@ -17,7 +17,7 @@ from oarlock.core.errors import OarlockError
 from oarlock.core.settings import TARGET
 from oarlock.core.trust import distrusting, opening
 from oarlock.entry.config.composing import GROUPS, Composer, as_text, config_folders, parse, with_classes_named
-from oarlock.entry.config.tuning import LIKE, with_tuned_file
+from oarlock.entry.config.tuning import LIKE, preset_name, with_tuned_file
 from oarlock.learners import keys as agent_keys
 from oarlock.stores.files import DamagedError
 from oarlock.stores.run_folder import CONFIG, holds_run
@@ -42,6 +42,7 @@ def load_config(overrides: Sequence[str], ranks: int) -> dict[str, Any]:
     """The resolved config, with global sizes. For a resumed run, it is the saved one with the typed changes."""
     config = _load(overrides, ranks)
     config["agent"].pop(LIKE, None)
+    config["preset"] = preset_name(config.get("preset"))
     # So that the run resumes from any directory.
     config["env"]["dataset"] = _absolute(config["env"].get("dataset"))
     config["agent"] = agent_keys.with_paths_changed(config["agent"], _absolute)
@@ -72,7 +73,11 @@ def _load(overrides: Sequence[str], ranks: int) -> dict[str, Any]:
             return _on_top_of(saved, parsed, Composer(still_there), ranks) | {"config_dir": config_dir}
     parsed = with_classes_named(parsed, lambda others: compose(others)["agent"].get(TARGET))
     config = compose(parsed)
-    if "tuned" not in typed:
+    preset = preset_name(config.get("preset"))
+    if preset and typed.get("tuned", "none") != "none":
+        raise OarlockError(f"preset={preset} takes the tuned file's place, so leave out tuned={typed['tuned']}.")
+    if preset or "tuned" not in typed:
+        parsed = [override for override in parsed if override.key_or_group != "tuned"]
         config = with_tuned_file(compose, parsed, config)
     if is_true(config["scale_with_ranks"]):
         _scale(config, _PER_RANK, ranks)
@@ -103,12 +108,15 @@ def saved_config(run_dir: Path) -> dict[str, Any] | None:
 
 def _on_top_of(saved: dict[str, Any], parsed: Sequence[Override], compose: Composer, ranks: int) -> dict[str, Any]:
     choices = {"agent": saved["agent"]["name"], "env": saved["env"]["id"], "tuned": saved["tuned"]}
-    for override in parsed:
-        group, choice = override.key_or_group, str(override.value())
-        if group in choices and choice != choices[group]:
-            raise OarlockError(f"A resumed run cannot change {group} from {choices[group]} to {choice}.")
+    choices["preset"] = saved.get("preset") or "none"
     # What a file of the user's own groups gave, as with +experiment=NAME, is in the saved config already.
-    values = [o for o in parsed if o.key_or_group not in GROUPS and not compose.has(f"{o.key_or_group}/{o.value()}")]
+    parsed = [o for o in parsed if o.key_or_group in GROUPS or not compose.has(f"{o.key_or_group}/{o.value()}")]
+    for override in parsed:
+        group, choice = override.key_or_group, "none" if override.value() is None else str(override.value())
+        beside_preset = (group, choice) == ("tuned", "none") and saved.get("preset")
+        if group in choices and choice != choices[group] and not beside_preset:
+            raise OarlockError(f"A resumed run cannot change {group} from {choices[group]} to {choice}.")
+    values = [override for override in parsed if override.key_or_group not in GROUPS]
     # Today's files supply the keys that did not exist when the run was saved.
     known = ("agent", "env") if compose.has(f"agent/{choices['agent']}") else ("env",)
     groups = [parse(as_text(group, choices[group])) for group in known]

@@ -74,6 +74,7 @@ class Settings:
     ranks_per_job: Count | None
     hooks: tuple[dict[str, Any], ...]
     tuned: str
+    preset: str | None
     agent: dict[str, Any]  # checked by the dataclass that it names, once JAX may be imported
     env: EnvSettings
     curriculum: CurriculumSettings

@@ -1,4 +1,4 @@
-"""Which tuned file a run uses, and how an agent inherits that of the agent that it builds on."""
+"""Which tuned file or preset a run uses, and how an agent inherits that of the agent that it builds on."""
 
 import functools
 import operator
@@ -7,22 +7,31 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from oarlock.core.errors import OarlockError
+from oarlock.core.errors import OarlockError, suggest
 from oarlock.entry.config.composing import Composer, as_text, parse
 
 LIKE = "tuned_like"  # the key of an agent's file that names the agent whose tuned files it inherits
+_PRESETS = "presets"  # the folder among the tuned files that holds NAME/AGENT.yaml
+
+
+def preset_name(value: Any) -> str | None:
+    """The preset that a config's value names, or None for both `null` and `none`."""
+    return None if value in (None, "none") else str(value)
 
 
 def with_tuned_file(compose: Composer, overrides: Sequence[Override], config: dict[str, Any]) -> dict[str, Any]:
-    """The config with the tuned file that suits it. `config` is what the overrides alone give."""
+    """The config with its preset, or else the tuned file that suits it. `config` is what the overrides alone give."""
     agent, parent = config["agent"]["name"], config["agent"].get(LIKE)
-    own = _tuned_file(compose, agent, config["env"])
+    if preset := preset_name(config.get("preset")):
+        own, inherited = _preset_files(compose, preset, agent, parent)
+    else:
+        own, inherited = (_tuned_file(compose, name, config["env"]) for name in (agent, parent))
     if own or parent is None:
         return _composed(compose, overrides, own) if own not in (None, config["tuned"]) else config
     if parent not in (ancestors := _ancestors(compose, agent)):
         choices = f"It builds on {', '.join(ancestors)}." if ancestors else "Its file has no defaults that name one."
         raise OarlockError(f"agent.{LIKE}={parent} must name an agent that {agent} builds on. {choices}")
-    if not (inherited := _tuned_file(compose, parent, config["env"])):
+    if not inherited:
         return config
     tuned, of_parent = _composed(compose, overrides, inherited), compose.agent_files(parent)
     for path, section in compose.agent_files(agent).items():
@@ -38,7 +47,21 @@ def unused_tuned_file(config_dir: str | None, agent: str, env: dict[str, Any]) -
     return next(filter(None, files), None)
 
 
-def _tuned_file(compose: Composer, agent: str, env: dict[str, Any]) -> str | None:
+def _preset_files(compose: Composer, preset: str, agent: str, parent: str | None) -> list[str | None]:
+    """A preset's files for an agent and for its parent, of which at least one exists."""
+    known = [name.rpartition("/")[::2] for name in compose.choices(f"tuned/{_PRESETS}")]
+    agents = [owner for name, owner in known if name == preset]
+    if not agents:
+        raise OarlockError(f"Unknown preset {preset}. {suggest(preset, sorted({name for name, _ in known if name}))}")
+    if agent not in agents and parent not in agents:
+        raise OarlockError(
+            f"preset={preset} has settings for {', '.join(agents)}, and none for {agent}. "
+            f"To give it some, put tuned/{_PRESETS}/{preset}/{agent}.yaml in your config directory."
+        )
+    return [f"{_PRESETS}/{preset}/{owner}" if owner in agents else None for owner in (agent, parent)]
+
+
+def _tuned_file(compose: Composer, agent: str | None, env: dict[str, Any]) -> str | None:
     """A tuned file can serve one back end, as ppo/CartPole-v1.jax does, or a whole namespace, as ppo/ALE does."""
     names = f"{env['id']}.{env['backend']}", env["id"], str(env["id"]).rpartition(":")[2].partition("/")[0]
     return next((f"{agent}/{name}" for name in names if compose.has(f"tuned/{agent}/{name}")), None)

@@ -86,7 +86,7 @@ def banner(
     sources = f"{settings.env.count} environments{f' of up to {agents_per_env} agents' * (agents_per_env > 1)}"
     yield f"  steps    {settings.total_steps:,}, in iterations of {iteration:,} from {sources}"
     yield f"  weights  {', '.join(f'{name} {size:,}' for name, size in sizes.items() if size)}"
-    yield f"  tuned    {_tuned(settings, job, is_new)}"
+    yield f"  preset   {settings.preset}" if settings.preset else f"  tuned    {_tuned(settings, job, is_new)}"
     if differences is not None:
         changed = f"changing {', '.join(map(str, differences))}" if differences else "with the same settings"
         yield f"  parent   {settings.init_from}, {changed}"
