@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from cases import CASES, Case
-from runs import HERE, on_cores, report, rows_of, spread
+from runs import HERE, export, on_cores, report, rows_of, spread
 
 
 def ratio(case: Case, ranks: int, earlier: Path, scratch: Path) -> float:
@@ -43,8 +43,7 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, default=1)
     options, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory() as folder:
-        tree = subprocess.run(["git", "archive", options.commit], check=True, stdout=subprocess.PIPE, cwd=HERE.parent)
-        subprocess.run(["tar", "-x", "-C", folder], input=tree.stdout, check=True)
+        export(options.commit, Path(folder))
         for name in options.cases:
             scratches = [Path(folder, f"{name}-{repeat}") for repeat in range(options.repeats)]
             ratios = [ratio(CASES[name], options.ranks, Path(folder), scratch) for scratch in scratches]

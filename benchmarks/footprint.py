@@ -1,6 +1,6 @@
-"""Start-up time, the speed of compiled rollouts and of plotting, and memory. Run it on an idle Linux machine.
+"""The speed of compiled rollouts and of plotting, and memory. Run it on an idle Linux machine.
 
-./run python benchmarks/footprint.py [startup] [jax] [plot] [memory]
+./run python benchmarks/footprint.py [jax] [plot] [memory]
 """
 
 import math
@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from runs import HERE, Rows, on_cores, report, spread, train
+from runs import Rows, report, spread, train
 
 REPEATS = 3
 MB = 1e6
@@ -23,20 +23,6 @@ Lines = Iterator[list[str]]
 def run(*settings: str) -> Rows:
     with tempfile.TemporaryDirectory() as folder:
         return train(Path(folder), ["video.enabled=false", *settings], cores=1)
-
-
-def startup() -> Lines:
-    """From launch to the log line of the first iteration with an update."""
-    for agent, settings in (("ppo", ["total_steps=1"]), ("sac", ["total_steps=8", "agent.warmup_steps=0"])):
-        seconds = []
-        for _ in range(REPEATS):
-            with tempfile.TemporaryDirectory() as folder:
-                launch = ["mpirun", "-n", 2, sys.executable, HERE.parent / "train.py", f"agent={agent}", *settings]
-                began = time.perf_counter()
-                command = on_cores(2, [*launch, "eval.episodes=0", f"run_dir={folder}"])
-                with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as job:
-                    seconds += [time.perf_counter() - began for line in job.stdout or () if line.startswith("step ")]
-        yield [f"launch to first update, {agent}, 2 ranks", f"{spread(seconds, 1)} s"]
 
 
 def jax() -> Lines:
@@ -79,7 +65,7 @@ def memory() -> Lines:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (startup, jax, plot, memory)}
+    parts = {part.__name__: part for part in (jax, plot, memory)}
     names = sys.argv[1:] or list(parts)
     if not set(names) <= parts.keys():
         sys.exit(__doc__)

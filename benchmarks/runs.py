@@ -72,6 +72,12 @@ def slug(text: str) -> str:
     return re.sub(r"[^\w.-]+", "_", text)
 
 
+def export(commit: str, folder: Path) -> None:
+    """Write the files of an earlier commit into a folder."""
+    tree = subprocess.run(["git", "archive", commit], check=True, stdout=subprocess.PIPE, cwd=HERE.parent)
+    subprocess.run(["tar", "-x", "-C", folder], input=tree.stdout, check=True)
+
+
 def seconds_per_step(
     settings: Sequence[str], ranks: int = 1, cores: int | None = None, launcher: Sequence[str] = ()
 ) -> dict[str, float]:

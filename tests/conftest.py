@@ -25,10 +25,12 @@ os.environ["XLA_FLAGS"] = (
 gc.set_threshold(100_000)  # as in sitecustomize.py
 pytest.register_assert_rewrite("jobs")
 
-# All processes share what they compile. One that meets a half-written entry compiles for itself.
+# All processes share what they compile. JAX's cache serves those in which it started before the first job, as in
+# pytest's own. One that meets a half-written entry there compiles for itself.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     COMPILED = tempfile.TemporaryDirectory(prefix="oarlock-compiled-")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = COMPILED.name
+os.environ["OARLOCK_CACHE_DIR"] = os.environ["JAX_COMPILATION_CACHE_DIR"]
 os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.05"
 os.environ["PYTHONWARNINGS"] = "ignore:Error reading persistent compilation cache entry"
 

@@ -62,8 +62,11 @@ def run_job(
     ):
         watchdog.watch_start(run_dir)
         with watchdog.extended_timeout():
-            device = claim_device(settings.device, world, placement.local_rank)
             # These import JAX, so the mistakes above are reported sooner.
+            from oarlock.ranks.programs import caching_programs
+
+            stack.enter_context(caching_programs(world))
+            device = claim_device(settings.device, world, placement.local_rank)
             from oarlock.entry.run import wiring
             from oarlock.entry.run.assembly import open_reporting, open_training
             from oarlock.entry.run.outputs import Job
