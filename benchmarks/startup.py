@@ -2,7 +2,7 @@
 
 ./run python benchmarks/startup.py COMMIT [CASE...] [--repeats 3]
 
-In each round the earlier commit runs first, then the working tree with an empty compile cache, and then with a full one.
+Each round runs the earlier commit, then the working tree with an empty compile cache, and then with a full one.
 """
 
 import argparse
