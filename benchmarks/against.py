@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from cases import CASES, Case
+from cases import OWN_CASES, Case
 from runs import HERE, export, on_cores, report, rows_of, spread
 
 
@@ -38,7 +38,7 @@ def ratio(case: Case, ranks: int, earlier: Path, scratch: Path) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("commit")
-    parser.add_argument("cases", nargs="*", default=list(CASES))
+    parser.add_argument("cases", nargs="*", default=list(OWN_CASES))
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--ranks", type=int, default=1)
     options, rows = parser.parse_args(), []
@@ -46,7 +46,7 @@ def main() -> None:
         export(options.commit, Path(folder))
         for name in options.cases:
             scratches = [Path(folder, f"{name}-{repeat}") for repeat in range(options.repeats)]
-            ratios = [ratio(CASES[name], options.ranks, Path(folder), scratch) for scratch in scratches]
+            ratios = [ratio(OWN_CASES[name], options.ranks, Path(folder), scratch) for scratch in scratches]
             rows.append([name, spread(ratios, 3)])
     report("against", ["case", f"speed over that of {options.commit}"], rows)
 

@@ -13,6 +13,7 @@ class Case(NamedTuple):
     untimed_steps: int  # these cover start-up, compilation and warm-up
     timed_steps: int
     epochs: int = 0
+    layer_norm: bool = False
 
     def settings(self) -> list[str]:
         own = [f"agent.minibatch_size={self.batch_size}", f"agent.epochs={self.epochs}"]
@@ -21,6 +22,7 @@ class Case(NamedTuple):
         return [
             *(f"agent={self.agent}", f"env={self.env}", "tuned=none", f"env.count={self.envs}", *own),
             *(f"agent.rollout_steps={self.rollout_steps}", f"agent.network.hidden=[{self.width},{self.width}]"),
+            *(["agent.network.layer_norm=true"] if self.layer_norm else []),
             *(f"total_steps={self.untimed_steps + self.timed_steps}", f"log.every={self.untimed_steps}"),
         ]
 
@@ -33,3 +35,5 @@ CASES = {
     "sac-cheetah": Case("sac", "HalfCheetah-v5", 8, 1, 256, 256, 400, 640),
     "ddpg-cheetah": Case("ddpg", "HalfCheetah-v5", 8, 1, 256, 256, 400, 1200),
 }
+# The peers do not run this one.
+OWN_CASES = CASES | {"sac-layer-norm": Case("sac", "HalfCheetah-v5", 8, 1, 128, 128, 800, 2400, layer_norm=True)}

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from oarlock.core import seeds
-from oarlock.maths.distributions import Categoricals, Gaussian
+from oarlock.maths.distributions import Categoricals, Gaussian, normal, normal_for_reuse
 from oarlock.maths.returns import gae
 
 NEVER, MIDDLE = np.zeros(3, bool), np.array([False, True, False])
@@ -47,3 +47,8 @@ def test_choices_of_unequal_size():
     assert choices.entropy()[0] == approx(0.562335 + 1.039721)
     drawn = np.asarray(choices.sample(seeds.as_keys(seeds.key_data(0, "test", np.arange(4000)))))
     assert (np.bincount(drawn[:, 0]) / 4000).tolist() == approx([0.25, 0.75], abs=0.03)
+
+
+def test_noise_for_reuse_is_the_usual_noise():
+    keys = jax.random.split(jax.random.key(0), 500)
+    np.testing.assert_array_equal(jax.jit(normal_for_reuse, static_argnums=1)(keys, 6), normal(keys, 6))

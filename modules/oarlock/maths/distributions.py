@@ -39,6 +39,16 @@ def normal(keys: Array, size: int) -> Array:
     return jax.vmap(lambda key: jax.random.normal(key, (size,)))(keys)
 
 
+def normal_for_reuse(keys: Array, size: int) -> Array:
+    """The same numbers as `normal`, in less time where they have several uses.
+
+    Without the barriers, XLA would draw them again for each use, and transform them one short row at a time.
+    """
+    barrier = jax.lax.optimization_barrier
+    uniform = jax.vmap(lambda key: jax.random.uniform(key, (size,), minval=jnp.nextafter(-1.0, 0.0)))(keys)
+    return barrier(math.sqrt(2) * jax.lax.erf_inv(barrier(uniform.reshape(-1)))).reshape(uniform.shape)
+
+
 def split_keys(keys: Array, n: int) -> Array:
     """Split each of the keys [batch] into `n`, giving [n, batch]."""
     return jax.vmap(lambda key: jax.random.split(key, n), out_axes=1)(keys)
@@ -95,8 +105,7 @@ class SquashedGaussian(NamedTuple):
 
     def sample_with_log_prob(self, keys: Array) -> tuple[Array, Array]:
         """Draw actions that gradients can pass through, with their log-probabilities [batch]."""
-        # Without the barrier, XLA draws the noise again for each of its uses.
-        return self.from_noise(jax.lax.optimization_barrier(normal(keys, self.inner.mean.shape[-1])))
+        return self.from_noise(normal_for_reuse(keys, self.inner.mean.shape[-1]))
 
     def from_noise(self, noise: Array) -> tuple[Array, Array]:
         """The actions that standard normal `noise` stands for, and their log-probabilities."""
