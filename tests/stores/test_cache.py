@@ -38,10 +38,26 @@ def test_trimming_removes_what_was_used_least_recently():
     assert names() == ["a", "c"]
 
 
-def test_a_folder_that_has_gone_is_no_error():
+def test_an_entry_over_the_limit_does_not_take_the_older_ones_with_it():
+    cache = Cache(FOLDER, 25_000)
+    cache.write("small", bytes(10_000))
+    os.utime(FOLDER / "small", (0, 0))
+    cache.write("huge", bytes(30_000))
+    cache.trim()
+    assert names() == ["small"]
+
+
+def test_an_entry_that_others_can_write_to_counts_as_missing():
+    cache = Cache(FOLDER, 10**6)
+    cache.write("a", b"content")
+    (FOLDER / "a").chmod(0o664)
+    assert cache.read("a") is None
+
+
+def test_a_folder_that_has_gone_fails_only_the_writes():
     cache = Cache(FOLDER, 10**6)
     FOLDER.rmdir()
-    with cache.turn("a"):
+    with cache.first_or_after("a"), pytest.raises(OSError):
         cache.write("a", b"content")
     cache.trim()
     assert cache.read("a") is None
@@ -55,17 +71,20 @@ def test_a_folder_that_others_can_write_to_is_refused(mode):
         Cache(FOLDER, 10**6)
 
 
-def test_a_turn_waits_for_the_one_before():
-    cache, events = Cache(FOLDER, 10**6), []
+def test_the_others_wait_for_the_first_and_then_run_together():
+    cache, events, together = Cache(FOLDER, 10**6), [], threading.Barrier(2)
 
-    def second():
-        with cache.turn("a"):
-            events.append("second")
+    def other():
+        with cache.first_or_after("a"):
+            together.wait(10)
+            events.append("other")
 
-    waiting = threading.Thread(target=second)
-    with cache.turn("a"):
-        waiting.start()
-        time.sleep(0.2)
+    others = [threading.Thread(target=other) for _ in range(2)]
+    with cache.first_or_after("a"):
+        for thread in others:
+            thread.start()
+        time.sleep(0.5)
         events.append("first")
-    waiting.join()
-    assert events == ["first", "second"] and names() == []
+    for thread in others:
+        thread.join()
+    assert events == ["first", "other", "other"] and names() == []

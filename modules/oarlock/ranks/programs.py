@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jax._src import cache_key, compiler, xla_bridge
+from jax._src import cache_key, compiler, config, xla_bridge
 from jax.errors import JaxRuntimeError
 
 from oarlock.core.protocols import Communicator
@@ -33,41 +33,65 @@ _MAX_BYTES = 256 * 2**20
 def caching_programs(comm: Communicator) -> Iterator[None]:
     """Take what the block compiles from the cache, or add it there. Entering is a collective, before JAX starts."""
     job = comm.gather(uuid.uuid4().hex)[0]
-    setup = _compiler_setup()
-    cache = _open_cache(warn=comm.rank == 0) if setup else None
-    if cache is None:
+    team = f"{job}-{zlib.crc32(platform.node().encode())}"  # this job's ranks on this node
+    setup, folder = _compiler_setup(), _folder()
+    programs = None
+    if setup and folder:
+        try:
+            programs = _Programs(Cache(folder.expanduser().absolute(), _MAX_BYTES), setup, team)
+        except (OSError, RuntimeError) as error:  # the second is for a user without a home folder
+            _warn(comm, folder, error)
+    if programs is None:
         yield
         return
-    team = f"{job}-{zlib.crc32(platform.node().encode())}"
-    usual = compiler.compile_or_get_cached
-
-    def load_or_compile(
-        backend: Any, module: Any, devices: Any, options: Any, callbacks: Any, device_list: Any, profiler: Any = None
-    ) -> Any:
-        if backend.platform != "cpu":
-            return usual(backend, module, devices, options, callbacks, device_list, profiler)
-        name = hashlib.sha256(f"{setup} {cache_key.get(module, devices, options, backend)}".encode()).hexdigest()
-        # One of this job's ranks on this node compiles, and the others wait for it. No job waits for another.
-        stored = cache.read(name)
-        if stored is None:
-            with cache.turn(f"{name}-{team}"):
-                stored = cache.read(name)
-                if stored is None:
-                    program = compiler.backend_compile_and_load(backend, module, device_list, options, callbacks)
-                    with contextlib.suppress(JaxRuntimeError):  # XLA cannot store every program
-                        cache.write(name, zlib.compress(program.serialize(), level=1))
-                    return program
-        try:  # A program refers to its callbacks by their positions, so it works with those of this launch.
-            return backend.deserialize_executable(zlib.decompress(stored), device_list, options, callbacks)
-        except JaxRuntimeError:
-            return compiler.backend_compile_and_load(backend, module, device_list, options, callbacks)
-
-    compiler.compile_or_get_cached = load_or_compile  # type: ignore[assignment]
+    compiler.compile_or_get_cached = programs.load_or_compile  # type: ignore[assignment]
     try:
         yield
     finally:
-        compiler.compile_or_get_cached = usual
-        cache.trim()
+        compiler.compile_or_get_cached = programs.jaxs_own
+        if programs.has_compiled:
+            programs.cache.trim()
+        if programs.write_error:
+            _warn(comm, folder, programs.write_error)
+
+
+class _Programs:
+    def __init__(self, cache: Cache, setup: str, team: str) -> None:
+        self.cache, self._setup, self._team = cache, setup, team
+        self.jaxs_own = compiler.compile_or_get_cached
+        self.has_compiled = False
+        self.write_error: OSError | None = None
+
+    def load_or_compile(
+        self, backend: Any, module: Any, devices: Any, options: Any, callbacks: Any, device_list: Any, *rest: Any
+    ) -> Any:
+        """The loaded program for a lowered `module`. One rank of a team compiles it, and the others wait for that."""
+        if backend.platform != "cpu":
+            return self.jaxs_own(backend, module, devices, options, callbacks, device_list, *rest)
+        name = hashlib.sha256(f"{self._setup} {cache_key.get(module, devices, options, backend)}".encode()).hexdigest()
+
+        def load() -> Any:
+            if stored := self.cache.read(name):
+                # A program refers to its callbacks by their positions, so it works with those of this launch.
+                with contextlib.suppress(JaxRuntimeError):
+                    return backend.deserialize_executable(zlib.decompress(stored), device_list, options, callbacks)
+            return None
+
+        if (program := load()) is not None:
+            return program
+        with self.cache.first_or_after(f"{name}-{self._team}"):
+            if (program := load()) is None:
+                program = compiler.backend_compile_and_load(backend, module, device_list, options, callbacks)
+                self._store(name, program)
+        return program
+
+    def _store(self, name: str, program: Any) -> None:
+        self.has_compiled = True
+        try:
+            with contextlib.suppress(JaxRuntimeError):  # XLA cannot store every program
+                self.cache.write(name, zlib.compress(program.serialize(), level=1))
+        except OSError as error:
+            self.write_error = error
 
 
 @functools.cache
@@ -90,18 +114,18 @@ def _processor() -> list[str]:
     return sorted({line for line in description.read_text().splitlines() if line.startswith(fields)})
 
 
-def _open_cache(warn: bool) -> Cache | None:
-    """A variable names the folder, and no key does, so that a stranger's run cannot bring its own machine code."""
+def _folder() -> Path | None:
+    """A variable names it, and no key does, so that a stranger's run cannot bring its own machine code."""
+    wants_dumps = "xla_dump" in os.environ.get("XLA_FLAGS", "") or config.jax_dump_ir_to.value
     chosen = os.environ.get("OARLOCK_CACHE_DIR", os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-    if not chosen:
+    if wants_dumps or not chosen or not config.enable_compilation_cache.value:
         return None
-    folder = Path(chosen, "oarlock-programs")  # of its own, since trimming removes whatever is in it
-    try:
-        return Cache(folder.expanduser().absolute(), _MAX_BYTES)
-    except (OSError, RuntimeError) as error:  # the second is for a user without a home folder
-        if warn:
-            log.warning(
-                f"Compiled programs are not kept in {folder}: {error}. "
-                "Set OARLOCK_CACHE_DIR to a folder of your own, or to nothing."
-            )
-        return None
+    return Path(chosen, "oarlock-programs")  # of its own, since trimming removes whatever is in it
+
+
+def _warn(comm: Communicator, folder: Path | None, error: Exception) -> None:
+    if comm.rank == 0:
+        log.warning(
+            f"Compiled programs are not kept in {folder}: {error}. "
+            "Set OARLOCK_CACHE_DIR to another folder, or to nothing."
+        )
