@@ -18,10 +18,9 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from oarlock.analysis.curves import plot
 from oarlock.analysis.runs import LoggedRun
 from oarlock.analysis.tables import Cell
-from runs import HERE, RESULTS, advised, folder_for, report, rows_of, spread
+from runs import HERE, advised, folder_for, report, rows_of, spread
 
 
 class Race(NamedTuple):
@@ -102,7 +101,6 @@ def main() -> None:
     for name in options.cases:
         folders = {preset: [job.result() for job in jobs[name, preset]] for preset in RANKS}
         rows.append([name, *compare(RACES[name], folders, options.repeats)])
-        plot([LoggedRun(folder) for side in folders.values() for folder in side], RESULTS / f"wide-{name}.png")
     columns = [f"{side}: {each}" for side in ("tuned", "wide") for each in ("steps by seed", "steps/s", "seconds")]
     report("wide", ["case", *columns, "times sooner"], rows)
 
