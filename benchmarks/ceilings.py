@@ -6,6 +6,7 @@ import time
 from typing import Any
 
 import gymnasium
+import jax
 import mujoco
 import numpy as np
 from gymnasium.envs.mujoco import mujoco_env
@@ -41,11 +42,13 @@ def physics_speed(robots: list[Any], actions: list[np.ndarray]) -> float:
 
 
 def peak_flops() -> float:
-    """The best that NumPy's BLAS does at large float32 products."""
-    a, seconds = np.ones((1024, 1024), np.float32), []
-    for _ in range(20):
+    """The best that NumPy's BLAS or XLA does at large float32 products. Which is quicker depends on the processor."""
+    ones = np.ones((1024, 1024), np.float32)
+    products = (ones, np.matmul), (jax.device_put(ones), jax.jit(jax.numpy.matmul))
+    seconds = []
+    for matrix, multiply in products * 20:
         began = time.perf_counter()
-        a @ a
+        jax.block_until_ready(multiply(matrix, matrix))
         seconds.append(time.perf_counter() - began)
     return 2 * 1024**3 / min(seconds)
 
