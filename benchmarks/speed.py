@@ -43,15 +43,16 @@ def ask(command: list[Any], cores: int, threads: int) -> dict[str, Any]:
 def measure(name: str, cores: int, repeats: int) -> dict[str, Any]:
     """The sides alternate, so a slow minute hurts all alike. A peer's best setup is found in the first round."""
     found: dict[str, Any] = defaultdict(list)
-    steppers = ["DummyVecEnv", "SubprocVecEnv"] if cores > 1 else ["DummyVecEnv"]  # workers need a core to pay
-    setups = {peer: list(itertools.product({1, cores}, steppers)) for peer in PEERS}
+    # Cores, threads and stepper. A peer can be quicker on one core than when its threads move between several.
+    on_all = itertools.product([cores], (1, cores), ("DummyVecEnv", "SubprocVecEnv")) if cores > 1 else []
+    setups = dict.fromkeys(PEERS, [(1, 1, "DummyVecEnv"), *on_all])
     for _ in range(repeats):
         found["seconds_per_step"].append(seconds_per_step(CASES[name].settings(), cores, cores))
         found["Oarlock"].append(1 / found["seconds_per_step"][-1]["total"])
         found["ceiling"].append(cores * ask([sys.executable, HERE / "ceilings.py", name], 1, 1)["speed"])
         for peer, library in PEERS.items():
             command = [PEERS_ENVIRONMENT / "bin/python", HERE / "peer.py", library, name]
-            results = {setup: ask([*command, *setup], cores, threads=setup[0]) for setup in setups[peer]}
+            results = {setup: ask([*command, *setup[1:]], *setup[:2]) for setup in setups[peer]}
             best = max(results, key=lambda setup: results[setup]["speed"])
             setups[peer], found[f"{peer} setup"], found["peer_versions"] = [best], best, results[best]["versions"]
             found[peer].append(results[best]["speed"])
