@@ -45,7 +45,8 @@ def measure(name: str, cores: int, repeats: int) -> dict[str, Any]:
     found: dict[str, Any] = defaultdict(list)
     # Cores, threads and stepper. A peer can be quicker on one core than when its threads move between several.
     on_all = itertools.product([cores], (1, cores), ("DummyVecEnv", "SubprocVecEnv")) if cores > 1 else []
-    setups = dict.fromkeys(PEERS, [(1, 1, "DummyVecEnv"), *on_all])
+    choices = [(1, 1, "DummyVecEnv"), *on_all]
+    setups = {peer: list(choices) for peer in PEERS}
     for _ in range(repeats):
         found["seconds_per_step"].append(seconds_per_step(CASES[name].settings(), cores, cores))
         found["Oarlock"].append(1 / found["seconds_per_step"][-1]["total"])
