@@ -3,18 +3,23 @@
 ./run python benchmarks/against.py COMMIT [CASE...] [--repeats 3] [--ranks 1]
 
 With one rank, both sides share one core at the same time, so that a machine whose speed drifts slows both alike.
+Each is paused after its start-up until the other is ready too.
 Several ranks wait for each other, so they need cores of their own, and the sides run one after the other.
 """
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from cases import OWN_CASES, Case
-from runs import HERE, export, on_cores, report, rows_of, spread
+from runs import HERE, Rows, export, on_cores, report, rows_of, spread
+
+START_UP_ROWS = 2
 
 
 def ratio(case: Case, ranks: int, earlier: Path, scratch: Path) -> float:
@@ -28,11 +33,28 @@ def ratio(case: Case, ranks: int, earlier: Path, scratch: Path) -> float:
         jobs.append(subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL))
         if ranks > 1:
             jobs[-1].wait()
+        else:
+            pause_after_start_up(jobs[-1], folder)
+    for job in jobs:
+        job.send_signal(signal.SIGCONT)
     if any(job.wait() for job in jobs):
         raise SystemExit("A run has failed.")
-    # Without the ends, at which one side may be compiling, or have the core to itself.
-    ours, theirs = (rows[-3]["time/total"] - rows[2]["time/total"] for rows in map(rows_of, sides))
-    return theirs / ours
+    # Without the start-up, the pause, the last save, and the time in which the slower side has the core to itself.
+    ours, theirs = (rows_of(folder)[START_UP_ROWS:-1] for folder in sides)
+    seconds = min(rows[-1]["time/total"] - rows[0]["time/total"] for rows in (ours, theirs))
+    return speed(ours, seconds) / speed(theirs, seconds)
+
+
+def pause_after_start_up(job: subprocess.Popen, folder: Path) -> None:
+    while job.poll() is None and len(rows_of(folder)) < START_UP_ROWS:
+        time.sleep(0.01)
+    job.send_signal(signal.SIGSTOP)
+
+
+def speed(rows: Rows, seconds: float) -> float:
+    """Steps per second, over the rows of the first `seconds`."""
+    first, *_, last = (row for row in rows if row["time/total"] - rows[0]["time/total"] <= seconds)
+    return (last["timesteps"] - first["timesteps"]) / (last["time/total"] - first["time/total"])
 
 
 def main() -> None:

@@ -91,6 +91,7 @@ def estimate(options: argparse.Namespace) -> None:
                 axes.loglog(RANKS, speeds, label=name)
             axes.set(title=f"{network} (an estimate)", xlabel="ranks", ylabel="steps per second")
             axes.set_xticks(RANKS, map(str, RANKS))
+            axes.yaxis.set_major_formatter("{x:,.0f}")
         axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
     report("scaling-estimate", ["sizes", "network", *map(str, RANKS)], rows, shares=shares)
 
