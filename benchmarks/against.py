@@ -8,6 +8,7 @@ Several ranks wait for each other, so they need cores of their own, and the side
 """
 
 import argparse
+import contextlib
 import os
 import signal
 import subprocess
@@ -27,16 +28,16 @@ def ratio(case: Case, ranks: int, earlier: Path, scratch: Path) -> float:
     settings = [*case._replace(timed_steps=3 * case.timed_steps).settings(), "eval.episodes=0", "checkpoint.every=0"]
     launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
     jobs = []
-    for folder, root in sides.items():
-        command = on_cores(ranks, [*launcher, sys.executable, root / "train.py", f"run_dir={folder}", *settings])
-        env = os.environ | {"PYTHONPATH": str(root / "modules")}
-        jobs.append(subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL))
-        if ranks > 1:
-            jobs[-1].wait()
-        else:
-            pause_after_start_up(jobs[-1], folder)
-    for job in jobs:
-        job.send_signal(signal.SIGCONT)
+    with contextlib.ExitStack() as paused:
+        for folder, root in sides.items():
+            command = on_cores(ranks, [*launcher, sys.executable, root / "train.py", f"run_dir={folder}", *settings])
+            env = os.environ | {"PYTHONPATH": str(root / "modules")}
+            jobs.append(subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL))
+            if ranks > 1:
+                jobs[-1].wait()
+            else:
+                paused.callback(jobs[-1].send_signal, signal.SIGCONT)
+                pause_after_start_up(jobs[-1], folder)
     if any(job.wait() for job in jobs):
         raise SystemExit("A run has failed.")
     # Without the start-up, the pause, the last save, and the time in which the slower side has the core to itself.

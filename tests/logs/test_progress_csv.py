@@ -12,6 +12,7 @@ import jobs
 import oarlock
 from oarlock import OarlockError
 from oarlock.analysis.runs import LoggedRun
+from oarlock.logs.progress_csv import Table, read_header
 from oarlock.logs.tables import CsvTable, read_rows
 
 TABLE = Path("run/progress.csv")
@@ -193,3 +194,11 @@ def test_a_run_goes_on_from_a_table_that_a_spreadsheet_saved():
     *earlier, last = read_rows(TABLE)
     assert earlier == before
     assert last["timesteps"] == 96
+
+
+def test_a_running_job_may_add_columns_between_the_reading_of_its_header_and_of_its_rows():
+    path = Path("progress.csv")
+    path.write_text("timesteps,reward\n8,1.5\n")
+    header = read_header(path)
+    path.write_text("timesteps,SPS,reward\n8,,1.5\n16,300,2.5\n")
+    assert Table(path, header).column("reward") == [1.5, 2.5]

@@ -140,11 +140,13 @@ class Table:
 
     def __init__(self, path: Path, header: Header, ended: bool = False, checkpoint: float = -math.inf) -> None:
         self._path = path
-        self._header = header
         self._marks_by_column: dict[str, set[str]] = {}
         with _open(path) as file:
-            self._lines = file.readlines()[header.line :]
+            lines = file.readlines()
             self._other_newlines = file.newlines != "\n"
+        # A running job may have added columns since the caller read the header.
+        header = self._header = _find_header(path, lines) or header
+        self._lines = lines[header.line :]
         self._as_logged = header.separator == "," and not any('"' in line for line in self._lines)
         left_open = self._lines and not self._lines[-1].endswith("\n")
         if left_open and not ended and self._last_line_is_torn(checkpoint):
