@@ -64,18 +64,14 @@ def test_ppo_learns_with_the_auxiliary_loss_and_so_does_its_predictor():
 
 
 @pytest.mark.slow
-def test_distillation_alone_finds_the_flag_and_leaves_its_random_network_alone():
-    """The environment's own rewards are hidden, since with them plain PPO explores too."""
-    Path("curious.py").write_text(
-        "import rnd\n"
-        "class Curious(rnd.DistillingPPO):\n"
-        "    def rewards(self, params, rollout, progress):\n"
-        "        return super().rewards(params, rollout._replace(reward=0 * rollout.reward), progress)\n"
-    )
-    saving = ("checkpoint.every=4e4", "checkpoint.keep=9", "log.every=1")
-    curious = ("agent.method=curious.Curious", "agent.gae_lambda=0.98", "total_steps=8e4", "schedule_steps=3e5")
-    run = jobs.learn("run", *DISTILLATION, *curious, *saving)
-    assert max(row.get("train/reward_mean", -200) for row in rows(run)) > -200  # which all that miss the flag get
+def test_distillation_opens_a_lock_that_plain_ppo_cannot_and_leaves_its_random_network_alone():
+    """Most seeds open it in a third of these steps. The rest are a margin for other processors' rounding."""
+    lock = ("env=toys:Lock-v0", "tuned=none", "total_steps=1e5", "log.every=1")
+    saving = ("checkpoint.every=5e4", "checkpoint.keep=9")
+    plain = jobs.learn("plain", *lock)
+    run = jobs.learn("run", *lock, *saving, "agent.method=rnd.DistillingPPO")
+    assert max(row["train/reward_mean"] for row in rows(plain)) == 0
+    assert max(row["train/reward_mean"] for row in rows(run)) > 0
     before, after = map(models.read_weights, sorted(run.glob("checkpoints/step_*")))
     np.testing.assert_equal(after["random_network"], before["random_network"])
 

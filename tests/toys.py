@@ -300,6 +300,26 @@ class Secret(gymnasium.Env):
         return self.obs, (action == (self.obs["hint"][0] > 0)) + 5 * self.obs["secret"][0], True, False, {}
 
 
+class Lock(gymnasium.Env):
+    """Earns 1 for twelve right digits in a row, and starts over at a wrong one. One guess in 17 million opens it."""
+
+    CODE = (2, 0, 3, 1, 1, 3, 0, 2, 3, 0, 1, 2)
+    POSITIONS = np.eye(len(CODE) + 1, dtype=np.float32)
+    observation_space = spaces.Box(0, 1, (len(POSITIONS),))
+    action_space = spaces.Discrete(4)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.right = self.steps = 0
+        return self.POSITIONS[0], {}
+
+    def step(self, action):
+        self.right = self.right + 1 if action == self.CODE[self.right] else 0
+        self.steps += 1
+        opened = self.right == len(self.CODE)
+        return self.POSITIONS[self.right], float(opened), opened, self.steps == 50, {}
+
+
 class Signalling(gymnasium.Wrapper):
     def __init__(self, env, name, at, rank):
         super().__init__(env)
@@ -313,5 +333,5 @@ class Signalling(gymnasium.Wrapper):
         return super().step(action)
 
 
-for _toy in (Counter, Faulty, Guess, Slow, Wordy, Unseeded, Bits, Line, Spot, Menu, Tagged, Signal, Secret):
+for _toy in (Counter, Faulty, Guess, Slow, Wordy, Unseeded, Bits, Line, Spot, Menu, Tagged, Signal, Secret, Lock):
     gymnasium.register(f"{_toy.__name__}-v0", _toy)
