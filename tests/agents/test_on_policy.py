@@ -149,6 +149,7 @@ def test_learning_progress_prefers_the_locks_that_can_be_learned_and_starves_non
     assert min(row["curriculum/length=10/probability"] for row in table) >= 0.25 / 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -68,6 +68,7 @@ def test_a_mistake_is_named_and_leaves_nothing(mistake):
     assert list(Path().iterdir()) == [Path("file")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mistake", "words"),
     [("agent=pop", ["ppo"]), ("env=Pendulm-v1", ["Pendulum-v1"]), ("env.count=2", ["env.count", "scale_with_ranks"])],

@@ -23,6 +23,7 @@ def one_gibibyte(monkeypatch):
     monkeypatch.setattr(assembly, "free_memory", lambda: 2**30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

@@ -83,6 +83,7 @@ def test_categories_are_whole_names_and_weigh_episodes_alike():
     assert [scores[f"suite/{name}"] for name in names] == [2, 4, 100, 28]
 
 
+@pytest.mark.slow
 def test_a_suite_scores_alike_during_training_and_afterwards_and_its_names_stay_text():
     Path("my suite.yaml").write_text(SUITE, "utf-8-sig", newline="\r\n")
     periods = ("total_steps=256", "eval.every=128", "checkpoint.every=128")

@@ -87,6 +87,7 @@ MISTAKES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_a_mistake_in_any_job_is_named_before_the_first_begins(mistake):
     with pytest.raises(OarlockError, match=re.escape(MISTAKES[mistake])):

@@ -58,6 +58,7 @@ OPENINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("opening", OPENINGS)
 def test_a_module_beside_a_model_runs_only_with_trust(opening):
     name_in_the_model()

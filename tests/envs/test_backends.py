@@ -105,6 +105,7 @@ def test_compiled_episodes_tell_an_ending_from_a_time_limit(worker, kwargs, term
     assert collector.envs.finished_episodes()[0][:3] == (pytest.approx(rollout.reward[:3, 0].sum()), 3, 1)
 
 
+@pytest.mark.slow
 def test_envpool_makes_up_no_step_between_episodes_and_its_slots_ignore_their_rank(worker):
     collector = worker("CartPole-v1", "env.backend=envpool")
     rollout = collector.collect({}, 100)
@@ -155,6 +156,7 @@ def test_what_a_back_end_cannot_do_is_refused_by_name(settings, message):
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["DiscountingChain-bsuite", "BernoulliBandit-misc", "GaussianBandit-misc"])
 def test_a_horizon_that_is_the_tasks_own_end_is_not_bootstrapped(worker, env):
     rollout = worker(env, "env.backend=jax", "+env.kwargs.max_episode_steps=3", slots=Slots(1)).collect({}, 3)

@@ -56,6 +56,7 @@ def test_a_staggered_cut_is_a_time_limit_for_every_agent_and_counts_as_no_episod
     assert {episode.length for episode in episodes} == {6} and len(episodes) == 40 + (cuts == 5).sum()
 
 
+@pytest.mark.slow
 def test_auto_staggers_only_where_it_can():
     cuts = {
         stagger: [plan("Pendulum-v1", f"env.stagger={stagger}").cut(slot, 0) for slot in range(3)]

@@ -83,6 +83,7 @@ def test_a_server_that_never_answers_delays_nothing_but_the_exit(monkeypatch):
     assert not jobs.left_behind(named="wandb")
 
 
+@pytest.mark.slow
 def test_numbers_are_sent_as_text():
     typed = ("project=1", "entity=2", "group=3e-4", "tags=[4,0.5,true]", "mode=offline")
     added = ("id=0", "name=6", "job_type=7", "notes=8")
@@ -123,6 +124,7 @@ def test_a_sweep_with_one_refused_job_starts_none():
     assert not list(Path().iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["raise ImportError", "import threading; threading.Event().wait()"])
 def test_a_check_that_crashes_or_hangs_refuses_nothing(source, monkeypatch):
     Path("wandb.py").write_text(source)

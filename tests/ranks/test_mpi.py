@@ -39,6 +39,7 @@ def test_collectives_on_3_ranks():
     )
 
 
+@pytest.mark.slow
 def test_ranks_sleep_while_rank_0_is_busy():
     on_ranks(
         2,

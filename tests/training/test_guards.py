@@ -25,6 +25,7 @@ def test_divergence_names_what_went_first(metrics, first):
         require_finite(metrics, agent, Progress(10, 10))
 
 
+@pytest.mark.slow
 def test_a_replica_that_differs_in_one_bit_is_named():
     jobs.on_ranks(
         3,

@@ -115,6 +115,7 @@ def test_the_signal_that_stopped_a_run_keeps_the_next_from_starting(name, capsys
     assert f"{name} has stopped this program's training, so the run in 1 does not start" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_a_notebooks_next_cell_trains_after_an_interrupt():
     cell = f"import oarlock; run = oarlock.train(*{(*SHORT, *QUIET, signalling('SIGINT'))})"
     arm()
@@ -167,6 +168,7 @@ def test_a_checkpoint_that_mixes_two_steps_is_damaged():
     assert "belongs to step_256, and not to step_384" in jobs.log(run) and "Resuming from step 256" in jobs.log(run)
 
 
+@pytest.mark.slow
 def test_a_folder_is_locked_against_other_processes_in_fcntls_way():
     folder = RunFolder(Path("run"))
     Path("lock.py").write_text("import fcntl; fcntl.lockf(open('run/.lock', 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)")
@@ -178,6 +180,7 @@ def test_a_folder_is_locked_against_other_processes_in_fcntls_way():
     jobs.launch(script="lock.py")
 
 
+@pytest.mark.slow
 def test_a_folder_is_refused_while_another_hosts_heartbeat_is_fresh():
     run = train("run", *SHORT, "total_steps=128")
     record = json.loads((run / "run.json").read_text())
@@ -189,6 +192,7 @@ def test_a_folder_is_refused_while_another_hosts_heartbeat_is_fresh():
     assert resume(run).status == "finished" and "The last launch ended without a report" in jobs.log(run)
 
 
+@pytest.mark.slow
 def test_a_job_of_an_earlier_release_still_keeps_its_folder():
     Path("run").mkdir()
     with Path("run/.lock").open("a") as lock:
