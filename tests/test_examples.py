@@ -64,12 +64,12 @@ def test_ppo_learns_with_the_auxiliary_loss_and_so_does_its_predictor():
 
 
 @pytest.mark.slow
-def test_distillation_opens_a_lock_that_plain_ppo_cannot_and_leaves_its_random_network_alone():
+def test_distillation_opens_a_safe_that_plain_ppo_cannot_and_leaves_its_random_network_alone():
     """Most seeds open it in a third of these steps. The rest are a margin for other processors' rounding."""
-    lock = ("env=toys:Lock-v0", "tuned=none", "total_steps=1e5", "log.every=1")
+    safe = ("env=toys:Safe-v0", "tuned=none", "total_steps=1e5", "log.every=1")
     saving = ("checkpoint.every=5e4", "checkpoint.keep=9")
-    plain = jobs.learn("plain", *lock)
-    run = jobs.learn("run", *lock, *saving, "agent.method=rnd.DistillingPPO")
+    plain = jobs.learn("plain", *safe)
+    run = jobs.learn("run", *safe, *saving, "agent.method=rnd.DistillingPPO")
     assert max(row["train/reward_mean"] for row in rows(plain)) == 0
     assert max(row["train/reward_mean"] for row in rows(run)) > 0
     before, after = map(models.read_weights, sorted(run.glob("checkpoints/step_*")))

@@ -300,7 +300,7 @@ class Secret(gymnasium.Env):
         return self.obs, (action == (self.obs["hint"][0] > 0)) + 5 * self.obs["secret"][0], True, False, {}
 
 
-class Lock(gymnasium.Env):
+class Safe(gymnasium.Env):
     """Earns 1 for twelve right digits in a row, and starts over at a wrong one. One guess in 17 million opens it."""
 
     CODE = (2, 0, 3, 1, 1, 3, 0, 2, 3, 0, 1, 2)
@@ -333,5 +333,5 @@ class Signalling(gymnasium.Wrapper):
         return super().step(action)
 
 
-for _toy in (Counter, Faulty, Guess, Slow, Wordy, Unseeded, Bits, Line, Spot, Menu, Tagged, Signal, Secret, Lock):
+for _toy in (Counter, Faulty, Guess, Slow, Wordy, Unseeded, Bits, Line, Spot, Menu, Tagged, Signal, Secret, Safe):
     gymnasium.register(f"{_toy.__name__}-v0", _toy)

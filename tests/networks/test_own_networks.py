@@ -93,7 +93,6 @@ def test_a_critic_learns_from_a_secret_that_the_saved_and_the_exported_policy_do
     assert actions.tolist() == [0, 1]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
