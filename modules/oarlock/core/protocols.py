@@ -16,7 +16,10 @@ class Communicator(Protocol):
 
     rank: int  # this process's number, from 0
     size: int  # the number of ranks
-    seconds: float  # the time spent in collectives so far
+
+    @property
+    def seconds(self) -> float:
+        """The time spent in collectives so far."""
 
     def sum(self, flat: Array) -> Array:
         """Sum one float32 vector inside compiled code. Sums are made in the order in which they are written."""

@@ -17,6 +17,7 @@ from mpi4py import MPI
 from numpy.typing import ArrayLike
 
 from oarlock.core.types import Array
+from oarlock.native.loading import helper
 from oarlock.ranks.node import Node, open_node
 
 if TYPE_CHECKING:
@@ -39,38 +40,52 @@ class MpiCommunicator:
         self.rank, self.size = self._comm.rank, self._comm.size
         self.team = range(self.size)  # this communicator's ranks, as the launcher numbers them
         self.library = " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split(",")[0].split())
-        self.seconds = 0.0
         self.longest_wait = math.inf
         self.on_heartbeat: Callable[[bool], None] = lambda working: None
         self.on_failure: Callable[[str], None] = lambda report: None  # on each rank that learns of a failure
         self.on_abort: Callable[[], None] = lambda: None
-        self._collectives = 0
+        self._collectives, self._seconds = 0, 0.0  # without those that the native helper counts
         self._ordered_sum: OrderedSum | None = None
         self._node: Node | None = None  # from the first sum in compiled code on
         self._node_is_settled = False
         self._next_listen = 0.0
         self._last_contact = time.monotonic()
+        self._native = helper() and helper().Collectives(
+            keep_waiting=self._wait_for_ranks,
+            stay_in_touch=self._stay_in_touch,
+            nodes_agree=self._nodes_agree,
+            sum_between_nodes=self._sum_between_nodes,
+            disagree=lambda count: self._fail_for_disagreement(_summing_compiled(count)),
+            sum_otherwise=self._allreduce,
+        )
+
+    @property
+    def seconds(self) -> float:
+        return self._seconds + (self._native.seconds if self._native else 0.0)
 
     @contextmanager
     def in_teams(self, size: int) -> Iterator[None]:
         """A collective. Within the block, this is the communicator of `size` consecutive ranks."""
-        whole = self._comm, self._collectives, self.rank, self.size, self.team
-        whole_node, self._node, self._node_is_settled = (self._node, self._node_is_settled), None, False
+        whole = self._comm, self.rank, self.size, self.team, self._node_is_settled
+        whole_node, collectives_before = self._node, self._collectives_so_far()
         first = self.rank - self.rank % size
         self._comm = self._comm.Split(first, self.rank)
         self.rank, self.size, self.team = self._comm.rank, size, range(first, first + size)
+        self._use_node(None)
+        self._node_is_settled = False
         yield
         if self._node:
             self._node.close()
-        self._node, self._node_is_settled = whole_node
+        self._use_node(whole_node)
         self._comm.Free()
-        self._comm, self._collectives, self.rank, self.size, self.team = whole
+        self._comm, self.rank, self.size, self.team, self._node_is_settled = whole
+        self._collectives -= self._collectives_so_far() - collectives_before  # teams make different numbers of them
 
     def sum(self, flat: Array) -> Array:
         if self._ordered_sum is None:
             from oarlock.ranks.ordering import OrderedSum
 
-            self._ordered_sum = OrderedSum(self._allreduce)
+            self._ordered_sum = OrderedSum(self._allreduce, self._native)
         return self._ordered_sum(flat)
 
     def host_sum(self, values: ArrayLike) -> np.ndarray:
@@ -137,25 +152,40 @@ class MpiCommunicator:
         return report.decode()
 
     def _allreduce(self, local: np.ndarray, total: np.ndarray) -> None:
-        self._sum(local, total, f"sums {local.nbytes // 4} numbers in compiled code")
+        """A sum from compiled code that the native helper does not make by itself."""
+        self._sum(local, total, _summing_compiled(local.nbytes // 4))
         if not self._node_is_settled:
             # Its calls block, so they come when all ranks are known to be here.
-            self._node = _open_node_of_everyone() if self._comm is self._everyone else open_node(self._comm)
+            self._use_node(_open_node_of_everyone() if self._comm is self._everyone else open_node(self._comm))
             self._node_is_settled = True
+
+    def _use_node(self, node: Node | None) -> None:
+        self._node = node
+        if self._native:
+            self._native.node = node and node.native
 
     def _sum(self, local: np.ndarray, total: np.ndarray, deed: str) -> None:
         """Sum within each node first, and then between the nodes."""
-        node = self._node
-        if node is None:
+        if self._node is None or local.dtype not in (np.float32, np.float64):
             self._agree(deed)
             self._wait(self._comm.Iallreduce(local, total).Test)
-            return
+        elif not self._native.sum(local, total, _header(deed)):
+            self._fail_for_disagreement(deed)
 
-        def between_nodes(sums: np.ndarray) -> None:
-            self._wait(node.leaders.Iallreduce(MPI.IN_PLACE, sums).Test)
+    def _nodes_agree(self, header: int) -> bool:
+        assert self._node
+        return self._is_same_in(self._node.leaders, header)
 
-        further = between_nodes if node.size < self.size else None
-        node.sum(local.reshape(-1), total.reshape(-1), self._wait_for_ranks, lambda: self._agree(deed), further)
+    def _sum_between_nodes(self, sums: np.ndarray) -> None:
+        assert self._node
+        self._wait(self._node.leaders.Iallreduce(MPI.IN_PLACE, sums).Test)
+
+    def _stay_in_touch(self) -> None:
+        self._last_contact = time.monotonic()
+        self.heartbeat()
+
+    def _collectives_so_far(self) -> int:
+        return self._collectives + (self._native.count if self._native else 0)
 
     def _finish_compiled_sums(self) -> None:
         if self._ordered_sum:
@@ -175,22 +205,14 @@ class MpiCommunicator:
         Given buffers of different sizes, MPI may add them up without an error, or crash. So a header goes ahead of the
         data, with a hash of `deed`, which says what the collective is and its size.
         """
-        self._collectives += 1
-        if not self._all_have(zlib.crc32(deed.encode())):
-            self._fail_for_disagreement(f"{deed} as its collective number {self._collectives}")
+        if self._node:
+            agreed = self._native.agree(_header(deed))
+        else:
+            self._collectives += 1
+            agreed = self._is_same_in(self._comm, _header(deed))
+        if not agreed:
+            self._fail_for_disagreement(deed)
         self.heartbeat()
-
-    def _all_have(self, header: int) -> bool:
-        """Whether every rank has given this header. All get the same answer."""
-        node = self._node
-        if node is None:
-            return self._is_same_in(self._comm, header)
-        same = node.meet(self._wait_for_ranks, header)
-        if node.size == self.size:
-            return same
-        if node.rank == 0:
-            same = self._is_same_in(node.leaders, header if same else -1) and same
-        return node.meet(self._wait_for_ranks, same) and same
 
     def _is_same_in(self, comm: Any, header: int) -> bool:
         own = [header, -header]
@@ -199,7 +221,7 @@ class MpiCommunicator:
         return bool(highest.tolist() == own)
 
     def _fail_for_disagreement(self, deed: str) -> NoReturn:
-        deeds = self._gather(deed)
+        deeds = self._gather(f"{deed} as its collective number {self._collectives_so_far()}")
         odd = next(rank for rank, theirs in enumerate(deeds) if theirs != deeds[0])
         self.fail(
             f"The ranks disagree about a collective: rank {self.team[0]} {deeds[0]}, and rank {self.team[odd]} "
@@ -230,7 +252,15 @@ class MpiCommunicator:
             if silence > self.longest_wait:
                 self.fail(f"Rank {self.rank} waited {waited:.0f} s for the others: a node or the network may be down.")
         self._last_contact = time.monotonic()
-        self.seconds += self._last_contact - start
+        self._seconds += self._last_contact - start
+
+
+def _header(deed: str) -> int:
+    return zlib.crc32(deed.encode())
+
+
+def _summing_compiled(count: int) -> str:
+    return f"sums {count} numbers in compiled code"
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 A compiler may reorder or drop calls that do not depend on each other, and it decides that from the shapes, which
 differ between ranks with unequal shares of the environments. Barriers and side effects do not stop XLA from doing so,
-but data does. So each sum takes a counter from the sum before it, and passes it on.
+but data does. So each sum takes a token from the sum before it, and passes it on.
 """
 
 from collections.abc import Callable
@@ -14,45 +14,54 @@ from jax.experimental import io_callback
 from jax.experimental.buffer_callback import buffer_callback
 
 from oarlock.core.types import Array
+from oarlock.native.loading import compiled_call
 
 Allreduce = Callable[[np.ndarray, np.ndarray], None]  # writes the sum of all ranks' first array into the second
 
 
 class OrderedSum:
-    """Calls `allreduce` from compiled code. The counter is a JAX reference, which JAX threads through loops itself."""
+    """Calls an allreduce from compiled code. The token is a JAX reference, which JAX threads through loops itself."""
 
-    def __init__(self, allreduce: Allreduce) -> None:
-        self._allreduce = allreduce
-        with jax.core.eval_context():  # this may be made during a trace, which the counter must outlive
-            self._counter = jax.new_ref(jax.device_put(np.uint32(0)))
+    def __init__(self, allreduce: Allreduce, native: Any = None) -> None:
+        """`native`, the helper's `Collectives`, makes the sums of float32 on a CPU. The token is its handle."""
+        self._allreduce, self._native = allreduce, native
+        with jax.core.eval_context():  # this may be made during a trace, which the token must outlive
+            self._token = jax.new_ref(jax.device_put(np.uint32(native.handle if native else 0)))
 
     def __call__(self, local: Array) -> Array:
-        return self.in_place(local) if jax.default_backend() == "cpu" else self.through_host(local)
+        if jax.default_backend() != "cpu":
+            return self.through_host(local)
+        return self.natively(local) if self._native and local.dtype == np.float32 else self.in_place(local)
+
+    def natively(self, local: Array) -> Array:
+        """Sum without Python, whose part would take several times as long as a small sum."""
+        token = self._token[...]
+        return self._pass_on(*compiled_call("sum", _shapes(local, token))(local, token))
 
     def in_place(self, local: Array) -> Array:
         """Sum in XLA's own buffers, which on a CPU needs no copy."""
 
-        def add(_: Any, results: Any, local: Any, count: Any) -> None:
+        def add(_: Any, results: Any, local: Any, token: Any) -> None:
             self._allreduce(np.asarray(local), np.asarray(results[0]))
-            np.asarray(results[1])[...] = np.asarray(count) + 1
+            np.asarray(results[1])[...] = np.asarray(token)
 
-        count = self._counter[...]
-        return self._pass_on(*buffer_callback(add, _shapes(local, count), has_side_effect=True)(local, count))
+        token = self._token[...]
+        return self._pass_on(*buffer_callback(add, _shapes(local, token), has_side_effect=True)(local, token))
 
     def through_host(self, local: Array) -> Array:
         """Sum a copy in host memory, so that MPI need not know of GPUs."""
 
-        def add(local: Any, count: Any) -> tuple[np.ndarray, np.ndarray]:
+        def add(local: Any, token: Any) -> tuple[np.ndarray, np.ndarray]:
             total = np.empty(local.shape, local.dtype)
             self._allreduce(np.asarray(local, order="C"), total)
-            return total, np.asarray(count) + np.uint32(1)
+            return total, np.asarray(token)
 
-        count = self._counter[...]
-        return self._pass_on(*io_callback(add, _shapes(local, count), local, count))
+        token = self._token[...]
+        return self._pass_on(*io_callback(add, _shapes(local, token), local, token))
 
-    def _pass_on(self, total: Array, count: Array) -> Array:
+    def _pass_on(self, total: Array, token: Array) -> Array:
         try:
-            self._counter[...] = count
+            self._token[...] = token
         except Exception as error:
             # JAX writes to no reference within vmap. There a sum follows the earlier ones, and precedes its own uses.
             if "vmapped" not in str(error):

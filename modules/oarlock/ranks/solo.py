@@ -16,7 +16,6 @@ class Solo:
 
     rank = 0
     size = 1
-    seconds = 0.0
     library = "none"
     team = range(1)
 
@@ -25,6 +24,10 @@ class Solo:
         self.on_heartbeat: Callable[[bool], None] = lambda working: None
         self.on_failure: Callable[[str], None] = lambda report: None
         self.on_abort: Callable[[], None] = lambda: None
+
+    @property
+    def seconds(self) -> float:
+        return 0.0
 
     def sum(self, flat: Array) -> Array:
         return flat

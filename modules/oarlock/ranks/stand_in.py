@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from oarlock.core.types import Array
+from oarlock.native.loading import helper
 from oarlock.ranks.ordering import OrderedSum
 from oarlock.ranks.solo import Solo
 
@@ -21,11 +22,22 @@ class StandIn(Solo):
 
     def __init__(self, size: int, free: bool = False) -> None:
         super().__init__()
-        self.size, self.team, self.seconds = size, range(size), 0.0
-        self.messages: Counter[int] = Counter()  # the number of sums so far, by their bytes
+        self.size, self.team = size, range(size)
+        self._messages: Counter[int] = Counter()
         self._is_free = free or size == 1
-        self._ordered_sum = OrderedSum(self._add_zeros)
+        self._native = helper() and _native_sums_with_zeros()
+        self._ordered_sum = OrderedSum(self._add_zeros, self._native)
         self._rows: dict[tuple[int, np.dtype], np.ndarray] = {}
+        self._seconds = 0.0
+
+    @property
+    def seconds(self) -> float:
+        return self._seconds + (self._native.seconds if self._native else 0.0)
+
+    @property
+    def messages(self) -> Counter[int]:
+        """The number of sums so far, by their bytes."""
+        return self._messages + Counter(self._native.compiled_sums if self._native else {})
 
     def sum(self, flat: Array) -> Array:
         return flat if self._is_free else self._ordered_sum(flat)
@@ -33,7 +45,7 @@ class StandIn(Solo):
     def host_sum(self, values: ArrayLike) -> np.ndarray:
         total = super().host_sum(values)
         if not self._is_free:
-            self.messages[total.nbytes] += 1
+            self._messages[total.nbytes] += 1
         return total
 
     def gather(self, value: Any) -> list[Any]:
@@ -46,5 +58,14 @@ class StandIn(Solo):
         own, others = self._rows[kind]
         own[...] = local.reshape(-1)
         np.add(own, others, total.reshape(-1))
-        self.messages[local.nbytes] += 1
-        self.seconds += time.perf_counter() - began
+        self._messages[local.nbytes] += 1
+        self._seconds += time.perf_counter() - began
+
+
+def _native_sums_with_zeros() -> Any:
+    """The helper's collectives in a node of two ranks, whose second never writes."""
+    node = helper().Node(np.full(helper().Node.shared_bytes(2), 0, np.uint8), 0, 2, False)
+    node.stand_in_for_all()
+    collectives = helper().Collectives(stay_in_touch=lambda: None)
+    collectives.node = node
+    return collectives

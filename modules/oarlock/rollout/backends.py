@@ -13,6 +13,7 @@ from oarlock.envs.episodes import Plan
 from oarlock.envs.vector.backends import open_stepped
 from oarlock.envs.vector.compiled import CompiledEnvironments
 from oarlock.envs.vector.idle import IdleEnvironments
+from oarlock.native.loading import helper
 from oarlock.rollout.collector import Collector
 from oarlock.rollout.compiled import CompiledCollector
 from oarlock.rollout.looped import LoopedCollector
@@ -43,7 +44,7 @@ def _can_loop(plan: Plan) -> bool:
     task = plan.task
     is_plain = task.is_plain_gymnasium and not plan.curriculum and set(task.observations.zeros()) == {"vector"}
     is_compiled_for_cpu = jax.default_backend() == "cpu" and not jax.config.jax_disable_jit  # type: ignore[attr-defined]
-    return is_plain and task.settings.backend == "sync" and is_compiled_for_cpu
+    return is_plain and task.settings.backend == "sync" and is_compiled_for_cpu and helper() is not None
 
 
 class IdleCollector(Collector):

@@ -1,6 +1,6 @@
 """From a policy's actions to an environment's."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from oarlock.core.types import ActionShape, Array
 from oarlock.envs.spaces.nested import leaf_at, leaf_spaces, map_leaves
+from oarlock.native.loading import helper
 
 
 class Actions:
@@ -49,6 +50,12 @@ class Actions:
             return batch
         return [map_leaves(self.space, batch, lambda _, x, row=row: x[row]) for row in range(len(actions))]
 
+    def quick_each(self) -> Callable[[np.ndarray], Sequence[Any]] | None:
+        """What may stand in for `each` on contiguous arrays, if the space is a vector of float32."""
+        (converter, *_), space = self._converters, self.space
+        is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype == np.float32
+        return converter.native().apply if is_vector and isinstance(converter, _Numbers) and helper() else None
+
     def indices(self, batch: Any) -> np.ndarray:
         """The reverse of `to_env`, for actions that are all choices."""
         pairs = zip(self._converters, self.leaves, strict=True)
@@ -86,6 +93,9 @@ class _Numbers(_Part):
     def to_env(self, actions: Array, xp: Any) -> Array:
         values = xp.minimum(xp.maximum(self._centre + self._radius * actions, self._low), self._high)
         return self._typed(values.round() if self._whole else values, xp)
+
+    def native(self) -> Any:
+        return helper().ActionScale(self._centre, self._radius, self._low, self._high)
 
 
 class _Choices(_Part):

@@ -122,9 +122,11 @@ class InProcess:
         starting = {name: x for name, x in buffers.agents.items() if name in ("acting", "first")}
         self._write_obs = plan.task.writer(buffers.obs, starting)
         self._write_next_obs = plan.task.writer(buffers.next_obs, buffers.agents)
-        self._obs_pairs = [(buffers.obs[part], array) for part, array in buffers.next_obs.items()]
+        self._commands = (not plan.task.agents and plan.task.actions.quick_each()) or plan.task.commands
+        self._obs_pairs = [(_bytes_of(buffers.obs[part]), _bytes_of(x)) for part, x in buffers.next_obs.items()]
         self._next_heartbeat = 0.0
         self._endings: list[Ending] = []
+        buffers.terminated[:] = buffers.truncated[:] = False
         self._places = [Place("train", slot) for slot in buffers.slot.tolist()]
         self._instances: dict[int, _Instance] = {}  # by position
         self._lanes: list[Any] = [None] * len(self._places)
@@ -151,12 +153,14 @@ class InProcess:
         return [{"start": each.at_start, "now": each.carryover.state()} for each in instances]
 
     def send(self) -> None:
-        buffers, self._endings = self._buffers, []
-        buffers.terminated.fill(False)
-        buffers.truncated.fill(False)
-        step_all(self._lanes, self._task.commands(buffers.action), buffers.reward, self._keep, self._heartbeat)
+        buffers = self._buffers
+        if self._endings:
+            self._endings = []
+            buffers.terminated.fill(False)
+            buffers.truncated.fill(False)
+        step_all(self._lanes, self._commands(buffers.action), buffers.reward, self._keep, self._heartbeat)
         for obs, next_obs in self._obs_pairs:
-            obs[...] = next_obs
+            obs[:] = next_obs
         if self._endings:
             self.begin([ending.position for ending in self._endings])
         if (now := time.monotonic()) > self._next_heartbeat:
@@ -223,6 +227,11 @@ class InProcess:
         if old:  # normalizers go on, as all tasks share one policy
             new.carryover.restore(statistics_in(old.carryover.state()))
         return new
+
+
+def _bytes_of(array: np.ndarray) -> memoryview:
+    """A view of a contiguous array that is quicker to copy."""
+    return array.reshape(-1).view(np.uint8).data
 
 
 @dataclass

@@ -46,8 +46,9 @@ class SteppedGroup:
         endings, buffers = self.simulators.wait(), self.buffers
         self._steps += 1
         self._returns += buffers.reward
-        if not buffers.agents:
+        if (endings or self._any_is_first) and not buffers.agents:
             np.logical_or(buffers.terminated, buffers.truncated, self.first)
+        self._any_is_first = bool(endings)
         for position, task_index, numbers in endings:
             if numbers is not None:
                 measures = float(self._returns[position]), self._steps - int(self._began_at[position])
@@ -107,6 +108,7 @@ class SteppedGroup:
         return len(lost) + unlike
 
     def _go_on(self, positions: Sequence[int], carried: Sequence[Tree] = ()) -> None:
+        self._any_is_first = True  # or may be; most steps then leave `first` alone
         for position in positions:
             self.buffers.advance(self._plan, position)
         self.simulators.begin(positions, carried)

@@ -1,0 +1,37 @@
+"""Loads the helper, and calls its objects from compiled code."""
+
+import functools
+import importlib
+import logging
+from typing import Any
+
+from oarlock.native.naming import module_name
+
+log = logging.getLogger(__name__)
+
+MISSING = "The native helper is not built, so training is slower. Install a C++ compiler, and then Oarlock again."
+
+
+@functools.cache
+def helper() -> Any:
+    """The module that module.cc defines, or None if it has not been built or does not load here."""
+    try:
+        return importlib.import_module(f"oarlock.native.{module_name()}")
+    except ImportError as error:
+        log.debug(f"The native helper does not load: {error}")
+        return None
+
+
+def compiled_call(name: str, results: Any) -> Any:
+    """A JAX function that calls the helper's handler of this `name` on a CPU, and returns arrays like `results`."""
+    import jax
+
+    _register(name)
+    return jax.ffi.ffi_call(f"oarlock_{name}", results, has_side_effect=True)
+
+
+@functools.cache
+def _register(name: str) -> None:
+    import jax
+
+    jax.ffi.register_ffi_target(f"oarlock_{name}", helper().handlers[name], platform="cpu")
