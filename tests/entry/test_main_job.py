@@ -78,6 +78,7 @@ def test_jobs_of_the_same_second_get_separate_folders():
 def test_the_wheel_trains_away_from_the_checkout():
     uv = [sys.executable, "-m", "uv"]
     subprocess.run([*uv, "pip", "install", "--quiet", "--no-deps", "--target", "site", jobs.ROOT], check=True)
+    assert len(list(Path("site/oarlock/native").glob("_helper_*"))) == 1
     Path("site/where.py").write_text("import oarlock.entry.config.composing as c; print(c.CONF)")
     env = {"PYTHONPATH": str(Path("site").absolute())}
     assert jobs.launch(script="site/where.py", env=env).stdout.strip() == str(Path("site/oarlock/conf").absolute())

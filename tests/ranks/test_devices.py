@@ -22,3 +22,4 @@ def test_asking_for_a_gpu_that_is_not_there_is_an_error():
 def test_the_doctor_times_an_allreduce_and_films():
     report = jobs.launch("doctor", script=jobs.OARLOCK, ranks=2).stdout
     assert "2 ranks" in report and report.count("allreduce") == 2 and "Pendulum-v1: works" in report
+    assert "helper     works" in report

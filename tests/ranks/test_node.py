@@ -1,6 +1,7 @@
 """Sums through shared memory, within one node and between several. MPICH can take one host for several nodes."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -20,6 +21,8 @@ for size in (1, 2, 1000, 2**17, 300_001):
     total = np.asarray(jax.jit(world.sum)(numbers(world.rank, size)))
     np.testing.assert_allclose(total, sum(numbers(rank, size) for rank in range(world.size)), atol=2e-6)
     assert len(set(world.gather(hash(tuple(total.tolist()))))) == 1
+
+assert jax.jit(world.sum)(np.int32([2**24 + 1])) == world.size * (2**24 + 1)  # not the helper's type
 
 # A rank that hurries on must not overwrite what another has still to read.
 random, sizes = np.random.default_rng(world.rank), np.random.default_rng(9).choice([0, 3, 9000, 70_000], 300)
@@ -64,6 +67,54 @@ def test_a_disagreement_within_a_node_or_between_nodes_ends_with_a_message(ranks
     result = jobs.on_ranks(ranks, source, fails=True)
     assert result.stderr.count("The ranks disagree about a collective") == 1 and "went on" not in result.stdout
     assert "sums 200000 numbers" in result.stderr and "gathers a value as its collective number 2" in result.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("ranks", "nodes"), [(2, 1), (4, 2)])
+def test_compiled_sums_of_different_sizes_end_with_a_message(ranks, nodes, monkeypatch):
+    monkeypatch.setenv("MPIR_CVAR_NUM_CLIQUES", str(nodes))
+    source = """
+        import jax, numpy as np
+        for size in (1, 1, 300_000 if world.rank % 2 else 5):
+            jax.jit(world.sum)(np.ones(size, "f4")).block_until_ready()
+        print("went on")
+        """
+    result = jobs.on_ranks(ranks, source, fails=True)
+    assert result.stderr.count("The ranks disagree about a collective") == 1 and "went on" not in result.stdout
+    assert "rank 0 sums 5 numbers in compiled code as its collective number 3, and rank 1 sums 300000" in result.stderr
+
+
+@pytest.mark.slow
+def test_a_compiled_loop_of_sums_gives_signs_of_life_and_waits_only_so_long():
+    source = """
+        import time
+        import jax, numpy as np
+
+        sums = jax.jit(lambda count: jax.lax.fori_loop(0, count, lambda _, x: world.sum(x) / 2, np.ones(99_000, "f4")))
+        sums(2).block_until_ready()
+        beats, count = [], 1000
+        world.on_heartbeat = beats.append
+        while world.host_sum([len(beats) < 3])[0]:  # until one loop is long enough for three of them
+            assert count < 10**6
+            beats.clear()
+            sums(count := 2 * count).block_until_ready()
+        print("alive", flush=True)
+        world.longest_wait = 1
+        time.sleep(60 * world.rank)
+        sums(1).block_until_ready()
+        """
+    result = jobs.on_ranks(2, source, fails=True)
+    assert "alive" in result.stdout and "Rank 0 waited" in result.stderr
+
+
+@pytest.mark.slow
+def test_ranks_use_plain_mpi_if_one_lacks_the_helper():
+    Path("mixed.py").write_text(
+        "from oarlock.core.launcher import launched\nfrom oarlock.native import loading\n"
+        "if launched()[1] == 1:\n    loading.module_name = lambda: 'absent'\n"
+        f"from oarlock.ranks.launch import join\nworld, NODE_SIZES = join(), [None]\n{SUMS}"
+    )
+    assert not jobs.launch(script="mixed.py", ranks=3).stderr
 
 
 @pytest.mark.slow

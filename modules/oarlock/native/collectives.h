@@ -9,6 +9,7 @@
 #include <chrono>
 #include <map>
 
+#include "gil.h"
 #include "handles.h"
 #include "node.h"
 
@@ -77,7 +78,7 @@ class Collectives : public HasHandle<Collectives>, private Surroundings {
   template <typename Call>
   void in_python(Call call) {
     Clock::time_point began = Clock::now();
-    py::gil_scoped_acquire gil;
+    Gil gil;
     call();
     in_python_ += Clock::now() - began;
   }

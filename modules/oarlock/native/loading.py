@@ -9,7 +9,7 @@ from oarlock.native.naming import module_name
 
 log = logging.getLogger(__name__)
 
-MISSING = "The native helper is not built, so training is slower. Install a C++ compiler, and then Oarlock again."
+MISSING = "The native helper is missing, so training is slower. Install a C++ compiler, and then Oarlock again."
 
 
 @functools.cache
@@ -18,16 +18,17 @@ def helper() -> Any:
     try:
         return importlib.import_module(f"oarlock.native.{module_name()}")
     except ImportError as error:
-        log.debug(f"The native helper does not load: {error}")
+        if not isinstance(error, ModuleNotFoundError):  # as when this node's C++ library is older than the builder's
+            log.warning(f"The native helper does not load: {error}")
         return None
 
 
-def compiled_call(name: str, results: Any) -> Any:
+def compiled_call(name: str, results: Any, has_side_effect: bool) -> Any:
     """A JAX function that calls the helper's handler of this `name` on a CPU, and returns arrays like `results`."""
     import jax
 
     _register(name)
-    return jax.ffi.ffi_call(f"oarlock_{name}", results, has_side_effect=True)
+    return jax.ffi.ffi_call(f"oarlock_{name}", results, has_side_effect=has_side_effect)
 
 
 @functools.cache

@@ -23,7 +23,7 @@ ffi::Error reporting_errors(Call call) {
   }
 }
 
-// The handle comes out again, so that the next sum can depend on this one.
+// Both handlers give their handle out again. The next call takes it from there, so XLA must keep the calls in order.
 ffi::Error sum(Floats local, Handle handle, ffi::Result<Floats> total, ffi::Result<Handle> passed_on) {
   return reporting_errors([&] {
     Collectives& collectives = Collectives::with_handle(*passed_on->typed_data() = *handle.typed_data());
@@ -31,15 +31,16 @@ ffi::Error sum(Floats local, Handle handle, ffi::Result<Floats> total, ffi::Resu
   });
 }
 
-ffi::Error step(ffi::AnyBuffer actions, Handle handle, ffi::Result<Floats> record) {
+ffi::Error step(ffi::AnyBuffer actions, Handle handle, ffi::Result<Floats> record, ffi::Result<Handle> passed_on) {
   return reporting_errors([&] {
-    Stepper& stepper = Stepper::with_handle(*handle.typed_data());
+    Stepper& stepper = Stepper::with_handle(*passed_on->typed_data() = *handle.typed_data());
     stepper.step(actions.untyped_data(), actions.size_bytes(), record->typed_data(), record->element_count());
   });
 }
 
 XLA_FFI_DEFINE_HANDLER_SYMBOL(kSum, sum, ffi::Ffi::Bind().Arg<Floats>().Arg<Handle>().Ret<Floats>().Ret<Handle>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(kStep, step, ffi::Ffi::Bind().Arg<ffi::AnyBuffer>().Arg<Handle>().Ret<Floats>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(kStep, step,
+                              ffi::Ffi::Bind().Arg<ffi::AnyBuffer>().Arg<Handle>().Ret<Floats>().Ret<Handle>());
 
 template <typename Number>
 bool sum_arrays(Collectives& self, Contiguous<Number> local, Contiguous<Number> total, int64_t header) {

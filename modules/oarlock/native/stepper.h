@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "gil.h"
 #include "handles.h"
 
 namespace py = pybind11;
@@ -65,7 +66,7 @@ class Stepper : public HasHandle<Stepper> {
     std::fenv_t xlas_arithmetic;
     std::fegetenv(&xlas_arithmetic);
     std::fesetenv(&usual_arithmetic_);
-    py::gil_scoped_acquire gil;
+    Gil gil;
     try {
       if (!error_) step_(py::array(action_type_, action_shape_, actions), is_finite());
     } catch (...) {

@@ -55,7 +55,9 @@ class Optimizer:
         params, rule_state, metrics["grad_norm"] = self._rule.step(params, rule_state, gradient, rate)
         if self._detailed:
             mean = metrics["grad_mean"] = gradient.mean()
-            metrics["grad_variance"] = jnp.vdot(gradient - mean, gradient - mean) / max(gradient.size - 1, 1)
+            # From the norm, to save a pass. That is precise, as a gradient's mean is small beside its spread.
+            squares = jnp.maximum(jnp.square(metrics["grad_norm"]) - gradient.size * jnp.square(mean), 0.0)
+            metrics["grad_variance"] = squares / max(gradient.size - 1, 1)
         return params, state | rule_state, metrics
 
     def refreshed(self, params: Tree, state: Tree, progress: Progress) -> Tree:

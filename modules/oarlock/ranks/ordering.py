@@ -36,7 +36,7 @@ class OrderedSum:
     def natively(self, local: Array) -> Array:
         """Sum without Python, whose part would take several times as long as a small sum."""
         token = self._token[...]
-        return self._pass_on(*compiled_call("sum", _shapes(local, token))(local, token))
+        return self._pass_on(*compiled_call("sum", _shapes(local, token), has_side_effect=True)(local, token))
 
     def in_place(self, local: Array) -> Array:
         """Sum in XLA's own buffers, which on a CPU needs no copy."""

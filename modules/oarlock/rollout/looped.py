@@ -20,10 +20,10 @@ _FLAGS = 3  # the columns of a record that follow the two observations: reward, 
 
 
 class LoopedCollector(SteppedCollector):
-    """The native helper calls out of compiled code far sooner than Python calls into it, which counts for few envs.
+    """Calling out of compiled code is much quicker than calling into it, which counts with few environments a rank.
 
-    XLA may make that call on another thread, and nothing in it may use JAX. So this serves only environments that are
-    known not to mind. They are one group, with one agent each and observations that are one vector.
+    The native helper makes that call, perhaps on another thread, and nothing in it may use JAX. So this serves only
+    environments that are known not to mind. They are one group, with one agent each and one vector as observation.
     """
 
     def __init__(
@@ -57,17 +57,18 @@ class LoopedCollector(SteppedCollector):
         self, params: Params, carry: Tree, obs: Array, first: Array, key_data: Array, handle: Array
     ) -> Tree:
         record = jax.ShapeDtypeStruct((len(obs), 2 * obs.shape[1] + _FLAGS), jnp.float32)
-        step_environments = compiled_call("step", record)
+        # Every record is used, so no step is dropped. Declaring a side effect would only make JAX slower to dispatch.
+        step_environments = compiled_call("step", (record, jax.ShapeDtypeStruct((), jnp.uint32)), has_side_effect=False)
 
-        def step(state: tuple[Tree, Array, Array], key_data: Array) -> Tree:
-            carry, obs, first = state
+        def step(state: tuple[Tree, Array, Array, Array], key_data: Array) -> Tree:
+            carry, obs, first, handle = state
             keys = seeds.as_keys(key_data)
             action, carry, extras = self._policy.act(params, carry, {"vector": obs}, first, keys, False)
-            record = step_environments(action.astype(self._group.buffers.action.dtype), handle)
+            record, handle = step_environments(action.astype(self._group.buffers.action.dtype), handle)
             new_obs, _, _, terminated, truncated = _fields(record)
-            return (carry, new_obs, terminated | truncated), (obs, first, action, extras, record)
+            return (carry, new_obs, terminated | truncated, handle), (obs, first, action, extras, record)
 
-        (carry, _, _), steps = jax.lax.scan(step, (carry, obs, first), key_data)
+        (carry, _, _, _), steps = jax.lax.scan(step, (carry, obs, first, handle), key_data)
         return carry, steps
 
     def _step_environments(self, actions: np.ndarray, obs_is_finite: bool) -> None:

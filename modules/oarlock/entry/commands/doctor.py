@@ -16,6 +16,7 @@ from oarlock.envs.rendering import rendering
 from oarlock.envs.settings import EnvSettings
 from oarlock.envs.task import Task
 from oarlock.logs.video import recording
+from oarlock.native.loading import MISSING, helper
 from oarlock.ranks.devices import claim_device
 from oarlock.ranks.launch import World
 from oarlock.ranks.placement import Placement, free_memory, limiting_threads, locate_ranks
@@ -24,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 def examine(world: World) -> None:
-    """Report on versions, MPI, hosts, the device, the speed of an allreduce and video rendering. It is a collective."""
+    """Report on versions, MPI, hosts, the device, the native helper, an allreduce and videos. It is a collective."""
     placement = locate_ranks(world)
     with limiting_threads(placement.threads):
         _report(world, placement)
@@ -44,6 +45,7 @@ def _report(world: World, placement: Placement) -> None:
             f"host       {host}: ranks {ranks}, threads each {report['cores']}, {report['memory'] / 2**30:.1f} GiB free"
         )
     log.info(f"device     {device}")
+    log.info(f"helper     {'works' if all(world.gather(helper() is not None)) else MISSING}")
     for floats in (10_000, 150_000) if world.size > 1 else ():
         log.info(f"allreduce  {floats:,} floats in {_time_allreduce(world, floats) * 1e6:,.0f} microseconds")
     if world.rank == 0:

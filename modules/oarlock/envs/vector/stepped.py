@@ -34,6 +34,7 @@ class SteppedGroup:
         self._steps, self._began_at, self._returns = 0, np.zeros(n, int), np.zeros(n)
         self._recent_actions: deque[np.ndarray] = deque(maxlen=LONGEST_REPLAYED_EPISODE)
         self._finished: list[Episode] = []
+        self._any_is_first = True  # while it is False, a step that ends no episode can leave `first` alone
         buffers.episode[:], buffers.probabilities[:] = -1, plan.first_probabilities
         self._go_on(range(n))
 
@@ -108,7 +109,7 @@ class SteppedGroup:
         return len(lost) + unlike
 
     def _go_on(self, positions: Sequence[int], carried: Sequence[Tree] = ()) -> None:
-        self._any_is_first = True  # or may be; most steps then leave `first` alone
+        self._any_is_first = True
         for position in positions:
             self.buffers.advance(self._plan, position)
         self.simulators.begin(positions, carried)

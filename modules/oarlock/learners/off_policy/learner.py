@@ -20,6 +20,7 @@ from oarlock.learners.off_policy.replay import Replay
 from oarlock.learners.off_policy.settings import OffPolicySettings
 from oarlock.learners.off_policy.update import Minibatches, OffPolicyState, OffPolicyUpdate
 from oarlock.maths import normalizers
+from oarlock.networks.compiling import compiled
 from oarlock.optim.groups import OptimizerGroup, Optimizers
 from oarlock.ranks.devices import on_device
 from oarlock.replay.sampling import Transitions
@@ -65,7 +66,7 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         self._optimizers = Optimizers({name: self._optimizer_group(name) for name in self._trained}, self._params)
         self._optimizer_state = self._optimizers.init(self._params)
         self._update = OffPolicyUpdate(method, self._objectives, self._optimizers)
-        self._compiled_update = jax.jit(self._update.update)
+        self._compiled_update = compiled(self._update.update, has_long_sums=True)
         self._require_memory_for_updates()
 
     @property
