@@ -10,6 +10,7 @@ real      real jobs on any cluster, beside the estimate; run it in an allocation
 """
 
 import argparse
+import math
 import shlex
 import sys
 from collections.abc import Sequence
@@ -77,9 +78,9 @@ def pair(options: argparse.Namespace) -> None:
 
 
 def estimate(options: argparse.Namespace) -> None:
-    """Each share is timed as if all ranks had one node, and then the time on each network is added."""
+    """Each share is timed once, and then the time on each network is added."""
     shares = {
-        name: [_share(row) for row in advised(settings, RANKS, f"--ranks-per-node={max(RANKS)}")]
+        name: [_share(row) for row in advised(settings, RANKS, f"--ranks-per-node={RANKS_PER_NODE}")]
         for name, settings in WIDE_JOBS.items()
     }
     rows: list[list[Cell]] = []
@@ -97,7 +98,11 @@ def estimate(options: argparse.Namespace) -> None:
 
 
 def _share(row: dict[str, Any]) -> Share:
-    return Share(row["ranks"], row["seconds_per_step"], {int(size): n for size, n in row["sums_per_step"].items()})
+    """A row of `oarlock advise`, without the time on InfiniBand that it has added."""
+    messages = {int(size): count for size, count in row["sums_per_step"].items()}
+    added = NETWORKS["infiniband"].seconds(messages, math.ceil(row["ranks"] / RANKS_PER_NODE))
+    seconds = row["seconds_per_step"]
+    return Share(row["ranks"], seconds | {"allreduce": seconds["allreduce"] - added}, messages)
 
 
 def real(options: argparse.Namespace) -> None:

@@ -56,8 +56,9 @@ def test_other_actions_are_left_to_numpy(space):
     assert Actions(space).quick_each() is None
 
 
-def test_a_stand_in_adds_zeros_and_counts_its_sums():
-    stand_in = StandIn(8)
+@pytest.mark.parametrize("ranks_per_node", [1, 4, 8])
+def test_a_stand_in_adds_zeros_and_counts_its_sums(ranks_per_node):
+    stand_in = StandIn(8, ranks_per_node=ranks_per_node)
     twice = jax.jit(lambda x: stand_in.sum(stand_in.sum(x)))
     for x in (np.arange(200_000, dtype="f4"), np.arange(3, dtype="i4")):
         np.testing.assert_array_equal(twice(x), x, strict=True)

@@ -1,5 +1,6 @@
 """One rank of a larger job, played by a single process so that its share of the work can be timed."""
 
+import math
 import time
 from collections import Counter
 from typing import Any
@@ -16,16 +17,17 @@ from oarlock.ranks.solo import Solo
 class StandIn(Solo):
     """Rank 0 of `size` ranks, whose absent partners add zeros to every sum, and give what it gives to a gather.
 
-    A sum leaves compiled code, and is copied and added as it would be in a node's shared memory. What is missing is the
-    network, and the wait for slower ranks. With `free`, sums cost nothing at all.
+    A sum is copied and added as it would be by the first of a node's `ranks_per_node` ranks, with the same calls into
+    Python. What is missing is the network, and the wait for slower ranks. With `free`, sums cost nothing at all.
     """
 
-    def __init__(self, size: int, free: bool = False) -> None:
+    def __init__(self, size: int, free: bool = False, ranks_per_node: float = math.inf) -> None:
         super().__init__()
         self.size, self.team = size, range(size)
         self._messages: Counter[int] = Counter()
         self._is_free = free or size == 1
-        self._native = helper() and _native_sums_with_zeros()
+        shares_memory = helper() is not None and ranks_per_node > 1
+        self._native = _native_sums_with_zeros(has_other_nodes=size > ranks_per_node) if shares_memory else None
         self._ordered_sum = OrderedSum(self._add_zeros, self._native)
         self._rows: dict[tuple[int, np.dtype], np.ndarray] = {}
         self._seconds = 0.0
@@ -62,10 +64,16 @@ class StandIn(Solo):
         self._seconds += time.perf_counter() - began
 
 
-def _native_sums_with_zeros() -> Any:
-    """The helper's collectives in a node of two ranks, whose second never writes."""
-    node = helper().Node(np.full(helper().Node.shared_bytes(2), 0, np.uint8), 0, 2, False)
+def _native_sums_with_zeros(has_other_nodes: bool) -> Any:
+    """The helper's collectives in a node whose other ranks never write."""
+    # In a larger node each rank adds a part, and the absent ranks' parts would be missing. These sizes cost the same.
+    size = 1 if has_other_nodes else 2
+    node = helper().Node(np.full(helper().Node.shared_bytes(size), 0, np.uint8), 0, size, has_other_nodes)
     node.stand_in_for_all()
-    collectives = helper().Collectives(stay_in_touch=lambda: None)
+    collectives = helper().Collectives(
+        stay_in_touch=lambda: None,
+        nodes_agree=lambda header: np.array([header, -header]).tolist() == [header, -header],
+        sum_between_nodes=lambda sums: np.add(sums, 0, sums),
+    )
     collectives.node = node
     return collectives

@@ -86,7 +86,7 @@ def _shares(launch: Launch, jobs: dict[int, Settings], overrides: list[str], opt
             if may_skip and len(timed) >= 2 and began + 2 * took > deadline:
                 break
             log.info(f"Timing a rank's share, with {ranks} in all.")
-            stand_in = StandIn(ranks, free=options.network == "free")
+            stand_in = StandIn(ranks, options.network == "free", options.ranks_per_node)
             try:
                 timed.append(time_share(jobs[ranks], job, stand_in, options.seconds))
             except OarlockError as error:
