@@ -24,13 +24,14 @@ from oarlock.ranks.stand_in import StandIn
 
 
 def test_the_helper_is_built():
-    assert helper(), "Install a C++ compiler, remove .venv/installed, and use ./run."
+    assert helper(), "Install a C++ compiler, remove .venv, and use ./run."
 
 
 def test_a_change_of_any_source_asks_for_another_build(monkeypatch):
     names = {naming.module_name()}
     shutil.copytree(Path(naming.__file__).parent, "native")
     monkeypatch.setattr(naming, "__file__", "native/naming.py")
+    Path("native/.#node.h").symlink_to("an editor's lock")
     assert naming.module_name() in names
     for source in ("node.h", "module.cc"):
         Path("native", source).write_text("// changed")

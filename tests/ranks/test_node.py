@@ -118,6 +118,28 @@ def test_ranks_use_plain_mpi_if_one_lacks_the_helper():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("adding", ["jax.jit(world.sum)", "world.host_sum"])
+def test_a_jobs_first_sum_adds_in_the_order_of_its_later_ones(adding):
+    """A resumed job makes as its first sum one that an undisturbed job makes later. Four ranks have several orders."""
+    source = f"""
+        import jax, numpy as np
+        numbers = np.random.default_rng(world.rank).standard_normal(5000)
+        np.testing.assert_array_equal({adding}(numbers), {adding}(numbers))
+        """
+    jobs.on_ranks(4, source)
+
+
+@pytest.mark.slow
+def test_sums_of_different_types_end_with_a_message():
+    source = """
+        import jax, numpy as np
+        world.host_sum(1)
+        jax.jit(world.sum)(np.ones(5, "i4" if world.rank else "f4")).block_until_ready()
+        """
+    assert "rank 1 sums 5 numbers in compiled code (int32)" in jobs.on_ranks(2, source, fails=True).stderr
+
+
+@pytest.mark.slow
 def test_a_team_has_shared_memory_of_its_own():
     source = """
         import jax, numpy as np

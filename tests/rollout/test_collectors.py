@@ -107,6 +107,13 @@ def test_an_error_comes_out_of_the_compiled_loop_as_it_is(monkeypatch):
     assert len(calls) == 1
 
 
+def test_the_compiled_loop_refuses_actions_that_are_transposed(monkeypatch):
+    collector = worker("Pendulum-v1")
+    monkeypatch.setattr(CountingPolicy, "act", lambda *_: (jnp.zeros((1, 2)), jnp.zeros(2), {}))
+    with pytest.raises(ValueError, match="broadcast"):
+        collector.collect({}, 3)
+
+
 def test_the_compiled_loop_names_a_bad_number(monkeypatch):
     collector = worker("Pendulum-v1")
     monkeypatch.setattr("gymnasium.envs.classic_control.PendulumEnv._get_obs", lambda _: np.full(3, np.nan, "f4"))

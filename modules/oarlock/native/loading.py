@@ -9,7 +9,7 @@ from oarlock.native.naming import module_name
 
 log = logging.getLogger(__name__)
 
-MISSING = "The native helper is missing, so training is slower. Install a C++ compiler, and then Oarlock again."
+MISSING = "The native helper is missing, so training is slower. See Installing, in docs/training.md."
 
 
 @functools.cache

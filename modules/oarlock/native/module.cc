@@ -5,6 +5,7 @@
 
 #include "arithmetic.h"
 #include "collectives.h"
+#include "gil.h"
 #include "stepper.h"
 #include "xla/ffi/api/ffi.h"
 
@@ -33,7 +34,9 @@ ffi::Error sum(Floats local, Handle handle, ffi::Result<Floats> total, ffi::Resu
 
 ffi::Error step(ffi::AnyBuffer actions, Handle handle, ffi::Result<Floats> record, ffi::Result<Handle> passed_on) {
   return reporting_errors([&] {
+    Gil gil;
     Stepper& stepper = Stepper::with_handle(*passed_on->typed_data() = *handle.typed_data());
+    py::object kept_alive = py::cast(&stepper);  // an interrupted job may let go of it while this thread steps
     stepper.step(actions.untyped_data(), actions.size_bytes(), record->typed_data(), record->element_count());
   });
 }

@@ -7,5 +7,5 @@ from pathlib import Path
 def module_name() -> str:
     """A name that changes with the sources, so that a checkout never loads a helper that was built from older ones."""
     folder = Path(__file__).parent
-    sources = sorted([*folder.glob("*.h"), *folder.glob("*.cc")])
+    sources = sorted([*folder.glob("[a-z]*.h"), *folder.glob("[a-z]*.cc")])  # and no editor's lock files
     return f"_helper_{zlib.crc32(b''.join(source.read_bytes() for source in sources)):08x}"

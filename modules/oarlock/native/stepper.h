@@ -12,7 +12,6 @@
 #include <utility>
 #include <vector>
 
-#include "gil.h"
 #include "handles.h"
 
 namespace py = pybind11;
@@ -56,6 +55,7 @@ class Stepper : public HasHandle<Stepper> {
     std::fegetenv(&usual_arithmetic_);
   }
 
+  // The caller holds Python's lock.
   // An exception cannot pass through compiled code as it is. It is kept, and the remaining steps do nothing.
   void step(const void* actions, size_t action_bytes, float* record, size_t record_size) {
     if (action_bytes != action_bytes_ || record_size != record_size_) {
@@ -66,7 +66,6 @@ class Stepper : public HasHandle<Stepper> {
     std::fenv_t xlas_arithmetic;
     std::fegetenv(&xlas_arithmetic);
     std::fesetenv(&usual_arithmetic_);
-    Gil gil;
     try {
       if (!error_) step_(py::array(action_type_, action_shape_, actions), is_finite());
     } catch (...) {

@@ -55,7 +55,7 @@ class Optimizer:
         params, rule_state, metrics["grad_norm"] = self._rule.step(params, rule_state, gradient, rate)
         if self._detailed:
             mean = metrics["grad_mean"] = gradient.mean()
-            # From the norm, to save a pass. That is precise, as a gradient's mean is small beside its spread.
+            # From the norm, to save a pass. That loses digits only if nearly all entries of the gradient are equal.
             squares = jnp.maximum(jnp.square(metrics["grad_norm"]) - gradient.size * jnp.square(mean), 0.0)
             metrics["grad_variance"] = squares / max(gradient.size - 1, 1)
         return params, state | rule_state, metrics

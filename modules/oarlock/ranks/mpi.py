@@ -6,7 +6,9 @@ import logging
 import math
 import os
 import sys
+import threading
 import time
+import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -46,17 +48,19 @@ class MpiCommunicator:
         self.on_abort: Callable[[], None] = lambda: None
         self._collectives, self._seconds = 0, 0.0  # without those that the native helper counts
         self._ordered_sum: OrderedSum | None = None
-        self._node: Node | None = None  # from the first sum in compiled code on
+        self._node: Node | None = None  # from the first sum on
         self._node_is_settled = False
         self._next_listen = 0.0
         self._last_contact = time.monotonic()
+        self._listening = threading.RLock()  # compiled code may run on another thread, and listen there
+        own = weakref.proxy(self)  # Python frees no cycle that passes through C++
         self._native = helper() and helper().Collectives(
-            keep_waiting=self._wait_for_ranks,
-            stay_in_touch=self._stay_in_touch,
-            nodes_agree=self._nodes_agree,
-            sum_between_nodes=self._sum_between_nodes,
-            disagree=lambda count: self._fail_for_disagreement(_summing_compiled(count)),
-            sum_otherwise=self._allreduce,
+            keep_waiting=lambda have_come: own._wait_for_ranks(have_come),
+            stay_in_touch=lambda: own._stay_in_touch(),
+            nodes_agree=lambda header: own._nodes_agree(header),
+            sum_between_nodes=lambda sums: own._sum_between_nodes(sums),
+            disagree=lambda count: own._fail_for_disagreement(_summing_compiled(count)),
+            sum_otherwise=lambda local, total: own._allreduce(local, total),
         )
 
     @property
@@ -66,6 +70,7 @@ class MpiCommunicator:
     @contextmanager
     def in_teams(self, size: int) -> Iterator[None]:
         """A collective. Within the block, this is the communicator of `size` consecutive ranks."""
+        self._finish_compiled_sums()
         whole = self._comm, self.rank, self.size, self.team, self._node_is_settled
         whole_node, collectives_before = self._node, self._collectives_so_far()
         first = self.rank - self.rank % size
@@ -74,6 +79,7 @@ class MpiCommunicator:
         self._use_node(None)
         self._node_is_settled = False
         yield
+        self._finish_compiled_sums()
         if self._node:
             self._node.close()
         self._use_node(whole_node)
@@ -145,19 +151,23 @@ class MpiCommunicator:
 
     def _receive(self, tag: int) -> str | None:
         status = MPI.Status()
-        if not self._everyone.Iprobe(tag=tag, status=status):
-            return None
-        report = bytearray(status.Get_count())
-        self._everyone.Recv(report, status.source, tag)
+        with self._listening:
+            if not self._everyone.Iprobe(tag=tag, status=status):
+                return None
+            report = bytearray(status.Get_count())
+            self._everyone.Recv(report, status.source, tag)
         return report.decode()
 
     def _allreduce(self, local: np.ndarray, total: np.ndarray) -> None:
         """A sum from compiled code that the native helper does not make by itself."""
-        self._sum(local, total, _summing_compiled(local.nbytes // 4))
-        if not self._node_is_settled:
-            # Its calls block, so they come when all ranks are known to be here.
-            self._use_node(_open_node_of_everyone() if self._comm is self._everyone else open_node(self._comm))
-            self._node_is_settled = True
+        self._sum(local, total, _summing_compiled(local.size, local.dtype.name))
+
+    def _settle_node(self, deed: str) -> None:
+        """Open the node before the first sum, so that a resumed job adds in the same order as one that went on."""
+        self._agree(deed)  # the calls that open it block, so all ranks must be known to be here
+        self._collectives -= 1  # as the sum itself is counted next
+        self._use_node(_open_node_of_everyone() if self._comm is self._everyone else open_node(self._comm))
+        self._node_is_settled = True
 
     def _use_node(self, node: Node | None) -> None:
         self._node = node
@@ -166,6 +176,8 @@ class MpiCommunicator:
 
     def _sum(self, local: np.ndarray, total: np.ndarray, deed: str) -> None:
         """Sum within each node first, and then between the nodes."""
+        if not self._node_is_settled:
+            self._settle_node(deed)
         if self._node is None or local.dtype not in (np.float32, np.float64):
             self._agree(deed)
             self._wait(self._comm.Iallreduce(local, total).Test)
@@ -259,8 +271,8 @@ def _header(deed: str) -> int:
     return zlib.crc32(deed.encode())
 
 
-def _summing_compiled(count: int) -> str:
-    return f"sums {count} numbers in compiled code"
+def _summing_compiled(count: int, dtype: str = "float32") -> str:
+    return f"sums {count} numbers in compiled code" + (f" ({dtype})" if dtype != "float32" else "")
 
 
 @functools.cache

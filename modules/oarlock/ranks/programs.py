@@ -1,7 +1,7 @@
 """The compile cache, which keeps the programs that XLA has compiled for a CPU from one launch to the next.
 
-JAX's own cache leaves out every program that calls back into Python, as our updates and rollouts do, and it does not
-write atomically. So during a job, JAX's step from a lowered program to a loaded one is replaced with ours. That step is
+JAX's own cache does not write atomically, lets every rank compile the same program, and leaves out any that calls back
+into Python. So during a job, JAX's step from a lowered program to a loaded one is replaced with ours. That step is
 private to JAX, which is one reason why pyproject.toml allows a single minor version of it.
 """
 

@@ -57,6 +57,7 @@ class LoopedCollector(SteppedCollector):
         self, params: Params, carry: Tree, obs: Array, first: Array, key_data: Array, handle: Array
     ) -> Tree:
         record = jax.ShapeDtypeStruct((len(obs), 2 * obs.shape[1] + _FLAGS), jnp.float32)
+        taken = self._group.buffers.action  # whose shape and type the helper expects
         # Every record is used, so no step is dropped. Declaring a side effect would only make JAX slower to dispatch.
         step_environments = compiled_call("step", (record, jax.ShapeDtypeStruct((), jnp.uint32)), has_side_effect=False)
 
@@ -64,7 +65,7 @@ class LoopedCollector(SteppedCollector):
             carry, obs, first, handle = state
             keys = seeds.as_keys(key_data)
             action, carry, extras = self._policy.act(params, carry, {"vector": obs}, first, keys, False)
-            record, handle = step_environments(action.astype(self._group.buffers.action.dtype), handle)
+            record, handle = step_environments(jnp.broadcast_to(action, taken.shape).astype(taken.dtype), handle)
             new_obs, _, _, terminated, truncated = _fields(record)
             return (carry, new_obs, terminated | truncated, handle), (obs, first, action, extras, record)
 

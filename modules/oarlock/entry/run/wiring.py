@@ -15,7 +15,6 @@ from oarlock.entry.run.result import Run
 from oarlock.entry.run.setup import Setup
 from oarlock.entry.stopping import resume_command
 from oarlock.logs.wandb import WandB
-from oarlock.native.loading import MISSING, helper
 from oarlock.stores.checkpoints import Checkpoints
 from oarlock.stores.run_folder import RunFolder, Status, check_usable, short
 from oarlock.training import loop
@@ -136,8 +135,6 @@ def _open_outputs(
     differences = training.parent.differences if training.parent else None
     agents_per_env = training.plan.task.agents_per_env
     log.info("\n".join(outputs.banner(settings, job, training.agent, agents_per_env, not setup.record, differences)))
-    if helper() is None:
-        log.warning(MISSING)
     sinks = [*outputs.local_sinks(setup.dir, settings, reported), *(make(setup.dir) for make in setup.own_sinks)]
     for sink in sinks:
         stack.callback(sink.close)
