@@ -51,7 +51,7 @@ def eighth(options: argparse.Namespace) -> None:
     for name, settings in JOBS.items():
         rounds = [advised(settings, (1, 8), "--network=free", "--seconds=4") for _ in range(options.repeats)]
         one, eight = ([pair[side]["steps_per_second"] for pair in rounds] for side in (0, 1))
-        rows.append([name, spread(one), spread(eight), f"{median(eight) / median(one):.1f}"])
+        rows.append([name, spread(one), spread(eight), _ratios(eight, one, digits=1)])
         measured[name] = rounds
     report("scaling-eighth", ["job", "1 rank", "8 ranks", "ratio"], rows, rounds=measured)
 
@@ -71,10 +71,15 @@ def pair(options: argparse.Namespace) -> None:
         seconds, independent, estimated = zip(*rounds, strict=True)
         together = [1 / each["total"] for each in seconds]
         waiting = median(each["allreduce"] / each["total"] for each in seconds)
-        ratios = f"{median(together) / median(independent):.0%}", f"{waiting:.0%}"
+        ratios = _ratios(together, independent, digits=2), f"{waiting:.0%}"
         rows.append([name, spread(together), spread(independent), *ratios, spread(estimated)])
     header = ["job", "2 ranks", "two jobs, summed", "ratio", "time in the allreduce", "estimate for 2 ranks"]
     report("scaling-pair", header, rows, rounds=measured)
+
+
+def _ratios(speeds: Sequence[float], others: Sequence[float], digits: int) -> str:
+    """Round by round, since a machine's speed drifts less between neighbouring runs."""
+    return spread([speed / other for speed, other in zip(speeds, others, strict=True)], digits)
 
 
 def estimate(options: argparse.Namespace) -> None:
