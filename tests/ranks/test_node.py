@@ -11,7 +11,7 @@ SUMS = """
 import jax, numpy as np
 
 assert jax.jit(world.sum)(np.ones(1, "f4")) == world.size
-assert (world._node and world._node.size) in NODE_SIZES, world._node
+assert (world._node and world._node._ranks.size) in NODE_SIZES, world._node
 
 def numbers(rank, size):
     return np.random.default_rng([rank, size]).standard_normal(size, "f4")
@@ -150,7 +150,7 @@ def test_a_team_has_shared_memory_of_its_own():
         number = world.rank
         assert sum_of_numbers() == [6, 6]
         with world.in_teams(2):
-            assert sum_of_numbers() == [1 if number < 2 else 5] * 2 and world._node.size == 2
-        assert sum_of_numbers() == [6, 6] and world._node.size == 4
+            assert sum_of_numbers() == [1 if number < 2 else 5] * 2 and world._node._ranks.size == 2
+        assert sum_of_numbers() == [6, 6] and world._node._ranks.size == 4
         """
     jobs.on_ranks(4, source)

@@ -5,6 +5,7 @@ import importlib
 import logging
 from typing import Any
 
+from oarlock.core.protocols import Communicator
 from oarlock.native.naming import module_name
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,11 @@ def helper() -> Any:
         if not isinstance(error, ModuleNotFoundError):  # as when this node's C++ library is older than the builder's
             log.warning(f"The native helper does not load: {error}")
         return None
+
+
+def all_have_helper(comm: Communicator) -> bool:
+    """A collective: whether the helper loads on every rank."""
+    return all(comm.gather(helper() is not None))
 
 
 def compiled_call(name: str, results: Any, has_side_effect: bool) -> Any:

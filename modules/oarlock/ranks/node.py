@@ -13,7 +13,6 @@ class Node:
 
     def __init__(self, ranks: Any, window: Any, leaders: Any, has_other_nodes: bool) -> None:
         self._ranks, self._window = ranks, window
-        self.size = ranks.size
         self.leaders = leaders  # the communicator of the nodes' first ranks, on those ranks
         self.native = helper().Node(window.Shared_query(0)[0], ranks.rank, ranks.size, has_other_nodes)
         window.Lock_all(MPI.MODE_NOCHECK)  # which MPI asks for before `Sync`, the memory barrier

@@ -18,7 +18,7 @@ from oarlock.entry.failures import Launch
 from oarlock.entry.run.result import Run
 from oarlock.entry.stopping import StopRequest
 from oarlock.logs.wandb import check_wandb_arguments
-from oarlock.native.loading import MISSING, helper
+from oarlock.native.loading import MISSING, all_have_helper
 from oarlock.ranks.devices import claim_device
 from oarlock.ranks.launch import World
 from oarlock.ranks.placement import Placement, limiting_threads, locate_ranks
@@ -77,7 +77,7 @@ def run_job(
             setup = check_setup(settings, job)
             training = open_training(setup, stack)
             reporting = open_reporting(setup, training, stack)
-            if not all(world.gather(helper() is not None)) and world.rank == 0:
+            if not all_have_helper(world) and world.rank == 0:
                 log.warning(MISSING)
         return Run(run_dir, "stopped", {}) if only_check else wiring.run(setup, training, reporting, stop, stack)
 

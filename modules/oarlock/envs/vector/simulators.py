@@ -123,10 +123,9 @@ class InProcess:
         self._write_obs = plan.task.writer(buffers.obs, starting)
         self._write_next_obs = plan.task.writer(buffers.next_obs, buffers.agents)
         self._commands = (not plan.task.agents and plan.task.actions.quick_each()) or plan.task.commands
-        self._obs_pairs = [(_bytes_of(buffers.obs[part]), _bytes_of(x)) for part, x in buffers.next_obs.items()]
+        self._obs_pairs = [(buffers.obs[part], x) for part, x in buffers.next_obs.items()]
         self._next_heartbeat = 0.0
         self._endings: list[Ending] = []
-        buffers.terminated[:] = buffers.truncated[:] = False
         self._places = [Place("train", slot) for slot in buffers.slot.tolist()]
         self._instances: dict[int, _Instance] = {}  # by position
         self._lanes: list[Any] = [None] * len(self._places)
@@ -154,10 +153,9 @@ class InProcess:
 
     def send(self) -> None:
         buffers = self._buffers
-        if self._endings:
-            self._endings = []
-            buffers.terminated.fill(False)
-            buffers.truncated.fill(False)
+        self._endings = []
+        buffers.terminated.fill(False)
+        buffers.truncated.fill(False)
         step_all(self._lanes, self._commands(buffers.action), buffers.reward, self._keep, self._heartbeat)
         for obs, next_obs in self._obs_pairs:
             obs[:] = next_obs
@@ -227,11 +225,6 @@ class InProcess:
         if old:  # normalizers go on, as all tasks share one policy
             new.carryover.restore(statistics_in(old.carryover.state()))
         return new
-
-
-def _bytes_of(array: np.ndarray) -> memoryview:
-    """A view of a contiguous array that is quicker to copy."""
-    return array.reshape(-1).view(np.uint8).data
 
 
 @dataclass

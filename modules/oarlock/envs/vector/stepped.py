@@ -34,7 +34,6 @@ class SteppedGroup:
         self._steps, self._began_at, self._returns = 0, np.zeros(n, int), np.zeros(n)
         self._recent_actions: deque[np.ndarray] = deque(maxlen=LONGEST_REPLAYED_EPISODE)
         self._finished: list[Episode] = []
-        self._any_is_first = True  # while it is False, a step that ends no episode can leave `first` alone
         buffers.episode[:], buffers.probabilities[:] = -1, plan.first_probabilities
         self._go_on(range(n))
 
@@ -47,9 +46,8 @@ class SteppedGroup:
         endings, buffers = self.simulators.wait(), self.buffers
         self._steps += 1
         self._returns += buffers.reward
-        if (endings or self._any_is_first) and not buffers.agents:
+        if not buffers.agents:
             np.logical_or(buffers.terminated, buffers.truncated, self.first)
-        self._any_is_first = bool(endings)
         for position, task_index, numbers in endings:
             if numbers is not None:
                 measures = float(self._returns[position]), self._steps - int(self._began_at[position])
@@ -109,7 +107,6 @@ class SteppedGroup:
         return len(lost) + unlike
 
     def _go_on(self, positions: Sequence[int], carried: Sequence[Tree] = ()) -> None:
-        self._any_is_first = True
         for position in positions:
             self.buffers.advance(self._plan, position)
         self.simulators.begin(positions, carried)
