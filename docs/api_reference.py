@@ -26,7 +26,8 @@ SECTIONS = {
     "Methods": "Method Objective Loss Policy Preprocessor",
     "On-policy methods": "OnPolicyMethod Outputs OnPolicyBatch ActorCriticPolicy RNNState ProximalPolicyOptimization",
     "Off-policy methods": (
-        "OffPolicyMethod OffPolicyBatch SoftActorCritic DiscreteSoftActorCritic DeepDeterministicPolicyGradient"
+        "OffPolicyMethod OffPolicyBatch SoftActorCritic DiscreteSoftActorCritic CategoricalSoftActorCritic "
+        "DeepDeterministicPolicyGradient"
     ),
     "Networks": "Actor SquashedActor DeterministicActor Value Critics Torso Encoder conv features",
     "Distributions": "Distribution Categoricals Gaussian SquashedGaussian normal split_keys uniform_actions",

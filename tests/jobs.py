@@ -52,6 +52,11 @@ TINY_OFF_POLICY = (
     *("tuned=none", "agent.network.hidden=[16]", "agent.batch_size=20", "agent.buffer_size=400"),
     *("agent.rollout_steps=5", "agent.warmup_steps=60", "agent.updates_per_step=0.13"),
 )
+# What preset=fast is made of, at sizes for tiny runs.
+NEWER_PARTS = (
+    *("agent.atoms=11", "agent.scale_rewards=true", "agent.project_weights=true", "agent.recency_steps=100"),
+    *("agent.noise_hold_steps=4", "agent.her.past_goals=0.5", "agent.her.past_goals_after=100"),
+)
 TINY_DIAMOND = (
     *("agent=diamond", "tuned=diamond/oarlock/Catch-v0", "env=toys:Signal-v0", "agent.frame_size=[2,2]"),
     *("agent.past_frames=1", "agent.horizon=2", "agent.autoregressive_steps=0", "agent.sampler.steps=1"),

@@ -8,14 +8,18 @@ updates_per_step: 1.0  # per environment step of the whole job; any ratio works
 updates_per_turn: null  # if set, it replaces updates_per_step
 warmup_steps: 10_000  # of uniformly random actions and no updates
 buffer_size: 1_000_000  # steps in the replay buffer
+recency_steps: null  # a step's chance to be drawn falls with its age, to a tenth at about this age; null is uniform
 gamma: 0.99  # the discount
 n_step: 1  # rewards in each target
 ignore_terminations: false  # true bootstraps through endings too
 reward_clip: null  # the logs show raw rewards
+scale_rewards: false  # so that discounted returns have a standard deviation of at most 1, and stay within ±5
 
 her:  # hindsight replay; null turns it off
   strategy: auto  # future, final or episode; auto is future where the environment has goals, and off elsewhere
   k: 4  # relabelled rows for each one that keeps its goal
+  past_goals: 0.0  # the share of relabelled rows that get the desired goal of a past episode
+  past_goals_after: 25_000  # the stored steps from which on that is done
   candidates: 1  # steps drawn per row, of which one whose achieved goal is still to change is preferred
   ends_on_success: false  # whether reaching a goal ends the episode, if the environment has no compute_terminated
 
@@ -47,7 +51,9 @@ restart_growth: 1.0  # each period between restarts, over the one before
 max_grad_norm: null  # for each network, with the critics as one; null is no limit
 weight_decay: 0.0  # decoupled, of the weight matrices
 actor_weight_decay: null  # null is weight_decay
+project_weights: false  # rescales each hidden unit's incoming weights to length 1 after every step
 l2: 0.0  # the penalty on the weight matrices' squares
+actor_l2: null  # null is l2
 l2_to_initial: 0.0  # the penalty on their squared distance from their initial values
 initial_refresh_steps: 0  # how often those values move a tenth of the way to the present ones
 adam_epsilon: 1e-8  # added to Adam's divisor
@@ -55,7 +61,7 @@ adam_epsilon: 1e-8  # added to Adam's divisor
 encoder: auto  # of images, shared by all networks: nature, impala, small, none (flattened), auto (by their size), or {_target_: a Flax module}
 network:  # the actor and each critic have one
   _target_: oarlock.networks.torso.Torso
-  kind: mlp  # or simba
+  kind: mlp  # simba, or sphere
   hidden: [256, 256]  # the layers' widths
   activation: relu  # tanh, relu, elu, gelu or silu
   initializer: uniform  # orthogonal or uniform

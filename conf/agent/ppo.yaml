@@ -32,6 +32,7 @@ restart_steps: 0  # after which the schedule starts again, in place of spanning 
 restart_growth: 1.0  # each period between restarts, over the one before
 max_grad_norm: 0.5  # over all of an optimizer's networks together; null is no limit
 weight_decay: 0.0  # decoupled, of the weight matrices
+project_weights: false  # rescales each hidden unit's incoming weights to length 1 after every step
 l2: 0.0  # the penalty on the weight matrices' squares
 l2_to_initial: 0.0  # the penalty on their squared distance from their initial values
 initial_refresh_steps: 0  # how often those values move a tenth of the way to the present ones
@@ -56,7 +57,7 @@ teacher_fade: 0.65  # the last share of those steps, over which it falls
 encoder: auto  # of images, shared by all networks: nature, impala, small, none (flattened), auto (by their size), or {_target_: a Flax module}
 network:  # the actor and the critic have one each
   _target_: oarlock.networks.torso.Torso
-  kind: mlp  # or simba
+  kind: mlp  # simba, or sphere
   hidden: [64, 64]  # the layers' widths
   activation: tanh  # tanh, relu, elu, gelu or silu
   initializer: orthogonal  # orthogonal or uniform

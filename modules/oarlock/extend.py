@@ -2,7 +2,7 @@
 
 from oarlock.agents.ddpg import DeepDeterministicPolicyGradient
 from oarlock.agents.ppo import ProximalPolicyOptimization
-from oarlock.agents.sac import DiscreteSoftActorCritic, SoftActorCritic
+from oarlock.agents.sac import CategoricalSoftActorCritic, DiscreteSoftActorCritic, SoftActorCritic
 from oarlock.core.progress import Progress
 from oarlock.core.protocols import Agent, Communicator, Hook, Policy, Sink
 from oarlock.core.types import ActionShape, Array, Loss, Metrics, Observation, Params, Rollout, State, Tree
@@ -43,6 +43,7 @@ __all__ = [
     "Agent",
     "Algorithm",
     "Array",
+    "CategoricalSoftActorCritic",
     "Categoricals",
     "Communicator",
     "Context",

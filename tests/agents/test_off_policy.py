@@ -65,6 +65,7 @@ def test_ranks_do_not_change_the_experiment(env, agents):
     discrete = ["agent=sac", "env=toys:Bits-v0" if "Line" in env[0] else "env=CartPole-v1", *common]
     extras = {"ddpg": ["agent.noise_correlation=0.5", "agent.random_actions=0.2"], "droq": ["agent.policy_delay=3"]}
     continuous = [[f"agent={agent}", *env, *common, *extras.get(agent, [])] for agent in agents]
+    continuous.append(["agent=sac", *env, *common, *jobs.NEWER_PARTS])
     jobs.assert_same_on_any_ranks(discrete, *continuous, on_2=0)  # test_order.py has 2 ranks
     assert ("Hindsight replay is on" in jobs.log("on_3/1")) == ("Line" in env[0])
     assert [row["grad_steps"] for row in rows("on_3/1")] == [math.floor(0.13 * (n - 60)) for n in (80, 160, 200)]
@@ -137,3 +138,10 @@ def test_targets_wait_for_target_every():
     start, one, two = (read_tree(run / f"checkpoints/step_{n}/shared.safetensors")["agent"] for n in (40, 80, 120))
     np.testing.assert_equal(one["targets"]["critic"], start["params"]["critic"])
     np.testing.assert_equal(two["targets"]["critic"], two["params"]["critic"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("env", ["toys:Line-v0", "CartPole-v1"])
+def test_atoms_scaled_rewards_and_held_noise_resume_exactly(env):
+    settings = ["agent=sac", f"env={env}", *TINY_OFF_POLICY, *jobs.NEWER_PARTS, "total_steps=240", "log.every=40"]
+    jobs.assert_resumes_exactly(train("run", *settings, "checkpoint.every=120"), 120)

@@ -9,6 +9,7 @@ import pytest
 from pytest import approx
 
 import jobs
+from oarlock import OarlockError
 from oarlock.core import seeds
 from oarlock.extend import Categoricals, Gaussian, OffPolicyBatch, SquashedGaussian, truncated_quantiles
 from oarlock.learners.objectives import total_loss
@@ -194,3 +195,68 @@ class TestDDPGsExploration:
     def test_warm_up_is_uniform(self, act):
         action, _ = act(True, "a", warming_up=True)
         assert np.quantile(action, [0, 0.25, 1]).tolist() == approx([-1, -0.5, 1], abs=0.03)
+
+
+def categorical(method, by_member):
+    """Critics over the atoms -2, 0 and 2, which give these probabilities [member, output, atom] for every input."""
+
+    class Fixed(type(method.critics)):
+        def logits(self, *_, keys=None):
+            return jnp.log(jnp.array(by_member))[:, None]
+
+    method.critics = Fixed(**vars(method.critics))
+    return method
+
+
+ATOMS = ("agent.atoms=3", "agent.atom_range=[-2,2]")
+HIGH, LOW = [0.2, 0.3, 0.5], [0.5, 0.25, 0.25]  # with means of 0.6 and -0.5
+
+
+@pytest.mark.parametrize(
+    ("discount", "target"),
+    [
+        # The lower critic's atoms move to -1 + (z + 0.2 * 1.5) / 2, which is -1.85, -0.85 and 0.15.
+        (0.5, [0.5 * 0.925 + 0.25 * 0.425, 0.5 * 0.075 + 0.25 * 0.575 + 0.25 * 0.925, 0.25 * 0.075]),
+        (0, [0.5, 0.5, 0]),
+    ],
+)
+def test_categorical_critics_learn_the_lower_ones_moved_distribution(discount, target):
+    method = categorical(learner("sac", *ATOMS).method, [[HIGH], [LOW]])
+    method.actor = continuous("sac").actor
+    loss = method.critic_loss(PARAMS, PARAMS, batch_for(method, discount))
+    assert loss.value[0] == approx(-np.dot(target, np.log(HIGH) + np.log(LOW)) / 2, rel=1e-5)
+    assert loss.metrics["q_mean"][0] == approx(0.05, abs=1e-6)
+    assert actor_metrics(method)["actor_loss"] == approx(0.5 - 0.2 * 1.5, abs=1e-6)
+
+
+def test_discrete_categorical_critics_mix_the_next_actions_distributions():
+    method = categorical(learner("sac", *ATOMS, env="CartPole-v1").method, [[HIGH, HIGH], [LOW, [0.1, 0.1, 0.8]]])
+    method.actor = discrete().actor
+    metrics = method.critic_loss(PARAMS, PARAMS, batch_for(method, discount=0.5, action=1)).metrics
+    assert metrics["target_mean"][0] == approx(-1 + 0.5 * (0.25 * -0.5 + 0.75 * 0.6 + 0.2 * 0.562335), rel=1e-5)
+    assert metrics["q_mean"][0] == approx((0.6 + 1.4) / 2)
+
+
+@pytest.mark.parametrize(
+    ("typed", "message"),
+    [
+        ("agent.atoms=3 agent.quantiles=5", "atoms or quantiles, not both"),
+        ("agent.atom_range=[1,1]", "must be .lowest,highest."),
+        ("agent.atoms=3 agent.method=oarlock.extend.SoftActorCritic", "and 1 if it does not. It is 3"),
+        ("agent.method=oarlock.extend.CategoricalSoftActorCritic", "must be above 1 if agent.method builds on"),
+    ],
+)
+def test_atoms_that_cannot_be_used_are_refused(typed, message):
+    with pytest.raises(OarlockError, match=message):
+        learner("sac", *typed.split())
+
+
+@pytest.mark.parametrize(("typed", "target"), [("target_entropy_scale=0.5", -1.5), ("target_entropy=2", 2)])
+def test_the_target_entropy_is_scaled_only_where_it_is_not_typed(typed, target):
+    method = learner("sac", "agent.target_entropy_scale=3", f"agent.{typed}", env="Hopper-v5").method
+    assert method.target_entropy(None) == target
+
+
+def test_the_actor_can_have_an_l2_penalty_of_its_own():
+    groups = learner("ddpg", "agent.l2=0.1", "agent.actor_l2=0")._optimizers.groups
+    assert {name: group.settings.l2 for name, group in groups.items()} == {"critic": 0.1, "actor": 0}

@@ -12,6 +12,7 @@ CASES = {
     "ppo, discrete, convolutions": (("toys:Spot-v0",), (*TINY_PPO, "agent.encoder=impala", "agent.epochs=1")),
     "ppo, continuous": (("Pendulum-v1",), (*TINY_PPO, "agent.network.kind=simba")),
     "sac, nested": (("toys:Guess-v0", "+env.kwargs.actions=matrix"), ("agent=sac", *NORMALIZED)),
+    "sac, held noise": (("Pendulum-v1",), ("agent=sac", *NORMALIZED, *jobs.NEWER_PARTS, "agent.network.kind=sphere")),
     "ddpg, goals": (("toys:Line-v0",), ("agent=ddpg", *NORMALIZED, "agent.raw_observation_clip=200")),
 }
 

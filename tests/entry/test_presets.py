@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import jax
 import pytest
 import yaml
 
@@ -75,3 +76,21 @@ def test_the_banner_names_the_preset_and_a_resumed_run_keeps_it():
         assert (config["preset"], config["env"]["count"]) == ("wide", WIDE["ppo"]["env"]["count"])
     with pytest.raises(OarlockError, match="cannot change preset from wide to none"):
         load_config(["preset=none", "run_dir=run", "resume=true"], 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("agent", "weights"),
+    [  # on Pendulum, whose observations have 3 numbers and whose actions 1
+        ("ppo", {"actor": 4482, "critic": 4481}),
+        ("sac", {"actor": 67_330, "critic": 2 * 67_329}),
+        ("droq", {"actor": 67_330, "critic": 2 * (67_329 + 4 * 256)}),
+        ("tqc", {"actor": 67_330, "critic": 5 * 540_697}),
+        ("ddpg", {"actor": 122_201, "critic": 122_601}),
+        ("td3", {"actor": 122_201, "critic": 2 * 122_601}),
+    ],
+)
+def test_paper_builds_the_published_networks(agent, weights):
+    learner = jobs.learner(f"agent={agent}", "preset=paper")
+    assert {name: sum(x.size for x in jax.tree.leaves(learner.weights()[name])) for name in weights} == weights
+    assert learner.context.slots.count == 1

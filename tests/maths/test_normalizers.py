@@ -1,10 +1,14 @@
+from types import SimpleNamespace
+
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
 from jobs import on_ranks
-from oarlock.maths.normalizers import merge, no_moments, normalize
+from oarlock.core.slots import Slots
+from oarlock.maths.normalizers import BoundedReturnScaler, merge, no_moments, normalize
 from oarlock.ranks.solo import Solo
 
 
@@ -35,3 +39,19 @@ def test_standardizing_clips_and_survives_a_constant_feature():
     moments = merge(Solo(), {"vector": no_moments((2,))}, {"vector": data})
     scaled = normalize(moments, {"vector": np.array([[10, 7], [100, 7]])}, 5)["vector"]
     np.testing.assert_allclose(scaled, [[0.392232, 0], [5, 0]], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "scale"),
+    [
+        ([0, 0, 0, 0], 1),
+        ([4, 0, -4, 0], 10**0.5),  # the returns are 4, 2, and in a new episode -4, -2
+        ([-8, -4, -8, -4], 8 / 5),  # they are all -8
+    ],
+)
+def test_the_reward_scale_is_the_returns_deviation_or_a_fifth_of_the_largest(rewards, scale):
+    scaler = BoundedReturnScaler(Solo(), Slots(1), gamma=0.5)
+    for step, reward in enumerate(rewards):
+        flag = np.ones((1, 1), bool)
+        scaler.observe(SimpleNamespace(reward=reward * flag, first=flag & (step % 2 == 0), valid=flag))
+    assert scaler.scale == approx(scale)

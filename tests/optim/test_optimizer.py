@@ -126,3 +126,13 @@ def test_rows_can_count_by_their_weights():
 
     gradients, statistics = mean_gradients(Solo(), loss, {"w": np.float32(1)}, np.float32([0.3, 0.1, 0]))
     assert gradients["w"][0] == statistics["loss"] == pytest.approx(3.25)
+
+
+def test_projection_gives_each_hidden_unit_of_each_critic_weights_of_length_1():
+    layer = {"kernel": jnp.array([[[3.0, 0.0], [4.0, 2.0]], [[1.0, 0.0], [1.0, 0.0]]]), "bias": jnp.full((2, 2), 7.0)}
+    params = {"critic": {"torso": {"Dense_0": layer}, "head": layer}}
+    optimizer = Optimizer(optimization(project_weights=True), params, "agent")
+    stepped = optimizer.step(params, optimizer.init(params), jnp.zeros(24), 0.1)[0]["critic"]
+    hidden = stepped["torso"]["Dense_0"]
+    np.testing.assert_allclose(hidden["kernel"], [[[0.6, 0], [0.8, 1]], [[0.5**0.5, 0], [0.5**0.5, 0]]], rtol=1e-6)
+    np.testing.assert_equal(jax.device_get((hidden["bias"], stepped["head"])), jax.device_get((layer["bias"], layer)))

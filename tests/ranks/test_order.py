@@ -33,6 +33,7 @@ OPTIONS = {
     "ppo_search": ("agent=ppo_search", *TINY_PPO, "env=jax_toys:Needle", "env.backend=jax", "agent.simulations=2"),
     "sac, discrete, images": ("agent=sac", *LEARNING, "env=toys:Spot-v0"),
     "sac, hindsight": ("agent=sac", *LEARNING, "env=toys:Line-v0", "agent.n_step=2"),
+    "sac, categorical": ("agent=sac", *LEARNING, *jobs.NEWER_PARTS),
     "droq": ("agent=droq", *LEARNING),
     "tqc": ("agent=tqc", *LEARNING, "agent.network.kind=simba"),
     "ddpg": ("agent=ddpg", *LEARNING, "agent.max_grad_norm=1"),

@@ -2,6 +2,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pytest import approx
 
 import jobs
@@ -11,12 +13,12 @@ from oarlock.envs.episodes import Plan
 from oarlock.envs.goals import Goals
 from oarlock.replay.buffer import ReplayBuffer, example_step
 from oarlock.replay.hindsight import Hindsight, Relabeller
-from oarlock.replay.sampling import Sampler
+from oarlock.replay.sampling import Sampler, recent_ages
 from oarlock.rollout.backends import open_collector
 from policies import RandomPolicy
 
 
-def sample(env, kwargs, steps, capacity=100, n_step=1, her=None, ignore_terminations=False):
+def sample(env, kwargs, steps, capacity=100, n_step=1, her=None, ignore_terminations=False, recency=None):
     """4000 rows, with gamma 0.5, after two slots took `steps` steps each."""
     task, slots = jobs.task(env, f"+env.kwargs={kwargs}"), Slots(2)
     goals = her and her.goals_of(task)
@@ -29,7 +31,9 @@ def sample(env, kwargs, steps, capacity=100, n_step=1, her=None, ignore_terminat
     )
     for _ in range(steps):
         buffer.add(worker.collect({}, 1))
-    sampler = Sampler(buffer, 0, 0.5, n_step, ignore_terminations, her and Relabeller(her, goals, buffer, 0))
+    sampler = Sampler(
+        buffer, 0, 0.5, n_step, ignore_terminations, her and Relabeller(her, goals, buffer, 0, 2), recency
+    )
     return sampler(slots.deal(0, 1, 4000))
 
 
@@ -132,3 +136,34 @@ def test_a_real_maze_answers_row_by_row():
     achieved, desired = np.float32([[0, 0], [1, 1]]), np.float32([[0, 0.1], [0, 0]])
     assert goals.terminated(achieved, desired, {}).tolist() == [True, False]
     assert goals.reward(achieved, desired, {}).tolist() == [1, 0]
+
+
+def test_recent_steps_are_drawn_more_often():
+    # Halfway through their steps, ages 0 to 5 have weights of 0.875, 0.625, 0.375, about 0.145, 0.1 and 0.1.
+    starts = sample("toys:Counter-v0", "{}", steps=9, capacity=6, recency=4).obs["vector"][0, :, 0]
+    shares = [np.mean(starts == step) for step in (8, 7, 6, 5, 4, 3)]
+    assert shares == approx(np.array([0.875, 0.625, 0.375, 0.145, 0.1, 0.1]) / 2.22, abs=0.02)
+
+
+@given(st.integers(1, 300), st.floats(0.01, 1000))
+def test_an_ages_share_of_the_draws_is_its_share_of_the_weights(stored, horizon):
+    drawn = np.bincount(recent_ages((np.arange(100_000) + 0.5) / 100_000, stored, horizon), minlength=stored)
+    within_ages = np.arange(stored)[:, None] + (np.arange(1000) + 0.5) / 1000
+    weights = np.maximum(0.1, 1 - within_ages / horizon).mean(axis=1)
+    assert drawn / 100_000 == approx(weights / weights.sum(), abs=1e-3)
+
+
+@pytest.mark.parametrize(("after", "past_share"), [(6, 0.25), (7, 0)])
+def test_past_goals_take_their_share_of_the_relabelled_rows_once_enough_is_stored(after, past_share):
+    batch = sample("toys:Line-v0", "{}", steps=3, her=Hindsight("final", 1e9, 1, False, 0.25, after))
+    assert np.mean(batch.obs["desired_goal"] == -1) == approx(past_share, abs=0.03)  # which no episode has achieved
+    assert distinct(batch.obs["desired_goal"], batch.next_obs["desired_goal"]) <= {(3, 3), (-1, -1)}
+
+
+def test_past_goals_come_from_other_episodes_too():
+    def from_another_episode(past_goals):
+        her = Hindsight("future", 1e9, 1, False, past_goals, 0)
+        batch = sample("FetchReach-v4", "{max_episode_steps:1}", steps=4, her=her)
+        return len(distinct(batch.obs["vector"][..., 0] + batch.action[..., 0], batch.obs["desired_goal"][..., 0]))
+
+    assert (from_another_episode(0), from_another_episode(1)) == (2 * 4, 2 * 4 * 4)

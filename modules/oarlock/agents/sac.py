@@ -6,23 +6,26 @@ Equation numbers are those of arXiv:1812.05905 and of arXiv:1910.07207. DroQ and
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 from jax.lax import stop_gradient
+from pydantic import Field
 
 from oarlock.agents.off_policy import OffPolicy, critic_metrics, require_bounded_box
 from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Policy
-from oarlock.core.settings import NonNegative, Positive
+from oarlock.core.settings import Count, NonNegative, Positive
 from oarlock.core.types import MASK, Array, Loss, Observation, Params, Tree
 from oarlock.learners.context import Context
 from oarlock.learners.method import Objective
 from oarlock.learners.off_policy.method import OffPolicyBatch, OffPolicyMethod
+from oarlock.maths.categorical import Support
 from oarlock.maths.distributions import Categoricals, uniform_actions
+from oarlock.maths.held_noise import HeldNoise
 from oarlock.maths.losses import quantile_huber
-from oarlock.networks.critics import clipped_double_q, pool, truncated_quantiles
+from oarlock.networks.critics import CategoricalCritics, clipped_double_q, pool, truncated_quantiles
 from oarlock.networks.heads import Actor, SquashedActor
 
 
@@ -34,14 +37,38 @@ class SAC(OffPolicy):
     learn_temperature: bool
     target_entropy: float | None
     temperature_learning_rate: NonNegative | None = None
+    target_entropy_scale: NonNegative = 1.0
+    atoms: Annotated[Count, Field(le=1000)] = 1
+    atom_range: tuple[float, float] = (-5.0, 5.0)
+    noise_hold_steps: Annotated[Count, Field(le=1000)] = 1
 
-    fixed_on_resume: ClassVar = (*OffPolicy.fixed_on_resume, "learn_temperature")
+    fixed_on_resume: ClassVar = (
+        *OffPolicy.fixed_on_resume,
+        "learn_temperature",
+        "atoms",
+        "atom_range",
+        "noise_hold_steps",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.atom_range[0] >= self.atom_range[1]:
+            raise OarlockError(f"agent.atom_range={list(self.atom_range)} must be [lowest,highest].")
+        if self.atoms > 1 and self.quantiles > 1:
+            raise OarlockError("A critic has atoms or quantiles, not both. Set agent.atoms=1 or agent.quantiles=1.")
+        if self.method and isinstance(self.method, CategoricalSoftActorCritic) != (self.atoms > 1):
+            raise OarlockError(
+                "agent.atoms must be above 1 if agent.method builds on CategoricalSoftActorCritic, and 1 if it does "
+                f"not. It is {self.atoms}."
+            )
 
     def default_method(self, context: Context) -> OffPolicyMethod:
         actions = context.task.actions
         is_one_choice = len(actions.shape.choices) == actions.shape.size == 1
         if is_one_choice and self.quantiles > 1 and context.agent_name == "sac":
             raise OarlockError(f"SAC drives the actions {actions.space} only with agent.quantiles=1.")
+        if self.atoms > 1:
+            return CategoricalDiscreteSoftActorCritic() if is_one_choice else CategoricalSoftActorCritic()
         return DiscreteSoftActorCritic() if is_one_choice and self.quantiles == 1 else SoftActorCritic()
 
 
@@ -59,6 +86,28 @@ class SACPolicy(Policy):
             return distribution.mode(), carry, {}
         random = uniform_actions(keys, self.actor.actions, obs.get(MASK))
         return jnp.where(params.get("warming_up", False), random, distribution.sample(keys)), carry, {}
+
+
+@dataclass(frozen=True)
+class HeldNoisePolicy(Policy):
+    """Samples from the actor's distribution, with noise that is kept for up to `longest` steps."""
+
+    actor: SquashedActor
+    longest: int
+
+    def initial_carry(self, n: int) -> Tree:
+        return HeldNoise.none(n, self.actor.actions.size)._asdict()
+
+    def act(
+        self, params: Params, carry: Tree, obs: Observation, first: Array, keys: Array, greedy: bool
+    ) -> tuple[Array, Tree, dict[str, Array]]:
+        distribution = self.actor.apply(params["actor"], obs)
+        if greedy:
+            return distribution.mode(), carry, {}
+        held = HeldNoise(**carry).advance(keys, first, self.longest)
+        action, _ = distribution.from_noise(held.noise)
+        random = uniform_actions(keys, self.actor.actions)
+        return jnp.where(params.get("warming_up", False), random, action), held._asdict(), {}
 
 
 class SoftActorCritic(OffPolicyMethod):
@@ -82,7 +131,8 @@ class SoftActorCritic(OffPolicyMethod):
         require_bounded_box(self.context)
         self.actor = SquashedActor(self.settings.actor_torso(), actions)
         self.critics = self.make_critics(self.settings.quantiles)
-        self.policy = SACPolicy(self.actor)
+        hold = self.settings.noise_hold_steps
+        self.policy = HeldNoisePolicy(self.actor, hold) if hold > 1 else SACPolicy(self.actor)
 
     def init(self, key: Array, obs: Observation) -> Params:
         params = super().init(key, obs)
@@ -166,9 +216,9 @@ class SoftActorCritic(OffPolicyMethod):
         return alpha * (entropy - target_entropy)
 
     def target_entropy(self, batch: OffPolicyBatch) -> Array | float:
-        """`agent.target_entropy`, or by default minus the number of action dimensions."""
-        chosen = self.settings.target_entropy
-        return -self.context.task.actions.shape.size if chosen is None else chosen
+        """`agent.target_entropy`, or else `agent.target_entropy_scale` times minus the number of action dimensions."""
+        chosen, dimensions = self.settings.target_entropy, self.context.task.actions.shape.size
+        return -self.settings.target_entropy_scale * dimensions if chosen is None else chosen
 
 
 class DiscreteSoftActorCritic(SoftActorCritic):
@@ -214,3 +264,60 @@ class DiscreteSoftActorCritic(SoftActorCritic):
             return target
         legal_actions = jnp.maximum(batch.obs[MASK].sum(axis=-1), 1)
         return target * jnp.log(legal_actions) / math.log(max(2, self.choices))
+
+
+class CategoricalSoftActorCritic(SoftActorCritic):
+    """SAC whose critics learn a distribution of returns over `agent.atoms` atoms (Bellemare et al. 2017).
+
+    Calling `self.critics` gives the distributions' means, so the actor's loss is unchanged. The critics' loss uses
+    `next_distribution` and `logits_of_batch` in place of `next_soft_value`, `q_of_batch` and `td_loss`.
+    """
+
+    critics: CategoricalCritics
+
+    def make_critics(self, outputs: int) -> CategoricalCritics:
+        """An ensemble of `agent.critics` networks, with a distribution over the atoms for each of `outputs`."""
+        settings, support = self.settings, Support(*self.settings.atom_range, self.settings.atoms)
+        torso = settings.critic_torso()
+        return CategoricalCritics(torso, settings.critics, outputs, settings.critic_dropout, support=support)
+
+    def critic_loss(self, params: Params, targets: Params, batch: OffPolicyBatch) -> Loss:
+        """The cross-entropy with the next state's distribution, after a soft Bellman step has moved its atoms."""
+        support = self.critics.support
+        next_probs, next_entropy = self.next_distribution(params, targets, batch)
+        next_values = support.atoms + self.alpha(params) * next_entropy[:, None]
+        returns = self.as_target(batch.reward[:, None] + batch.discount[:, None] * next_values)
+        target = support.project(returns, stop_gradient(next_probs))
+
+        log_probs = jax.nn.log_softmax(self.logits_of_batch(params, batch))
+        loss = -jnp.sum(target * log_probs, axis=-1).mean(axis=0)
+        q = support.mean(jnp.exp(log_probs))
+        return Loss(loss, critic_metrics(loss, q[..., None], support.mean(target)[:, None]))
+
+    def next_distribution(self, params: Params, targets: Params, batch: OffPolicyBatch) -> tuple[Array, Array]:
+        """For an a' that the actor draws: the lower target critic's probabilities [batch, atom], and -log pi(a'|s')."""
+        next_obs = self.encode(targets, batch.next_obs)
+        action, log_prob = self.actor.apply(params["actor"], next_obs).sample_with_log_prob(batch.keys["next_action"])
+        logits = self.critics.logits(targets["critic"], next_obs, action, batch.keys["next_value"])
+        return self.critics.lowest_distribution(logits[:, :, 0]), -log_prob
+
+    def logits_of_batch(self, params: Params, batch: OffPolicyBatch) -> Array:
+        """The atoms' logits for the stored actions, as [critic, batch, atom]."""
+        obs = self.encode(params, batch.obs)
+        return self.critics.logits(params["critic"], obs, batch.action, batch.keys["value"])[:, :, 0]
+
+
+class CategoricalDiscreteSoftActorCritic(CategoricalSoftActorCritic, DiscreteSoftActorCritic):
+    """SAC for one Discrete action, with a distribution of returns for each action."""
+
+    def next_distribution(self, params: Params, targets: Params, batch: OffPolicyBatch) -> tuple[Array, Array]:
+        """The lower target critic's probabilities [batch, atom], mixed over the actor's actions, and its entropy."""
+        next_obs = self.encode(targets, batch.next_obs)
+        pi: Categoricals = self.actor.apply(params["actor"], next_obs)
+        logits = self.critics.logits(targets["critic"], next_obs, keys=batch.keys["next_value"])
+        mixture = jax.vmap(pi.expect, in_axes=-1, out_axes=-1)(self.critics.lowest_distribution(logits))
+        return mixture, pi.entropy()
+
+    def logits_of_batch(self, params: Params, batch: OffPolicyBatch) -> Array:
+        logits = self.critics.logits(params["critic"], self.encode(params, batch.obs), keys=batch.keys["value"])
+        return jnp.sum(logits * jax.nn.one_hot(batch.action[:, 0], self.choices)[..., None], axis=-2)

@@ -13,6 +13,7 @@ Moments = dict[str, np.ndarray]  # count, mean and variance, in float64
 
 _NUMBERS_AT_ONCE = 2**20
 REWARD_CLIP = 10  # of scaled rewards
+RETURN_LIMIT = 5  # of the returns that an off-policy agent learns from scaled rewards
 MIN_STD = 0.01  # so that a feature that has been constant so far does not blow up
 
 
@@ -113,12 +114,17 @@ class ReturnScaler:
 
     def __call__(self, rollout: Rollout) -> np.ndarray:
         """Add the rollout's rewards to the statistics, and return them scaled. Every rank must call this."""
+        self.observe(rollout)
+        scaled = np.asarray(rollout.reward) / spread(self.moments)
+        return np.clip(scaled, -REWARD_CLIP, REWARD_CLIP).astype(np.float32)
+
+    def observe(self, rollout: Rollout) -> np.ndarray:
+        """A collective: add the rollout's rewards to the statistics. Return the discounted returns at its steps."""
         rewards, returns = np.asarray(rollout.reward), np.empty(rollout.reward.shape)
         for t, decay in enumerate(np.where(rollout.first, 0.0, self._gamma)):
             self._returns = returns[t] = decay * self._returns + rewards[t]
         self.moments = merge(self._comm, {"return": self.moments}, {"return": returns[rollout.valid]})["return"]
-        scaled = rewards / spread(self.moments)
-        return np.clip(scaled, -REWARD_CLIP, REWARD_CLIP).astype(np.float32)
+        return returns[rollout.valid]
 
     def state(self) -> State:
         """The statistics, and the discounted return of each environment's running episode."""
@@ -128,3 +134,43 @@ class ReturnScaler:
         """Go on from a saved `state()`."""
         self.moments = state.shared
         self._returns = np.ravel([slot["return"] for slot in state.slots])
+
+
+class BoundedReturnScaler:
+    """The scale for an off-policy agent's rewards, from the discounted returns so far in all ranks' environments.
+
+    It is their standard deviation, or more if that is needed to keep the largest of them within `RETURN_LIMIT`.
+    """
+
+    def __init__(self, comm: Communicator, slots: Slots, gamma: float) -> None:
+        self._comm, self._returns, self._largest = comm, ReturnScaler(comm, slots, gamma), 0.0
+
+    @property
+    def scale(self) -> float:
+        """What to divide rewards by. It is 1 until there has been a reward."""
+        return max(float(spread(self._returns.moments)), self._largest / RETURN_LIMIT) if self._largest else 1.0
+
+    @property
+    def statistics(self) -> Moments:
+        """The returns' moments, and the `largest` of their absolute values."""
+        return self._returns.moments | {"largest": np.array(self._largest)}
+
+    @statistics.setter
+    def statistics(self, saved: Moments) -> None:
+        self._returns.moments = {name: x for name, x in saved.items() if name != "largest"}
+        self._largest = float(saved["largest"])
+
+    def observe(self, rollout: Rollout) -> None:
+        """A collective: add the rollout's rewards to the statistics."""
+        by_rank = np.zeros(self._comm.size)  # a sum is much quicker than a gather
+        by_rank[self._comm.rank] = np.abs(self._returns.observe(rollout)).max(initial=self._largest)
+        self._largest = float(self._comm.host_sum(by_rank).max())
+
+    def state(self) -> State:
+        """The statistics, and the discounted return of each environment's running episode."""
+        return State(self.statistics, self._returns.state().slots)
+
+    def restore(self, state: State) -> None:
+        """Go on from a saved `state()`."""
+        self._returns.restore(state)
+        self.statistics = state.shared

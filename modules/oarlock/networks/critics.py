@@ -1,7 +1,7 @@
 """An ensemble of action-value networks, computed as one batch, and the ways to combine its members."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import flax.linen as nn
@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from oarlock.core.types import Array, Observation, Tree
+from oarlock.maths.categorical import Support
 from oarlock.networks.heads import Network, features, linear_head
 
 Pooling = Literal["min", "mean", "first"]
@@ -73,6 +74,30 @@ class Critics:
     def _inputs(obs: Observation, action: Array | None) -> Array:
         x = features(obs, critic=True)
         return x if action is None else jnp.concatenate([x, action], axis=-1)
+
+
+@dataclass(frozen=True)
+class CategoricalCritics(Critics):
+    """Critics that give a distribution of returns over a `support` for each output. Calling them gives its mean."""
+
+    support: Support = field(kw_only=True)
+
+    def __call__(self, params: Tree, obs: Observation, action: Array | None = None, keys: Array | None = None) -> Array:
+        return self.support.mean(jax.nn.softmax(self.logits(params, obs, action, keys)))
+
+    def logits(self, params: Tree, obs: Observation, action: Array | None = None, keys: Array | None = None) -> Array:
+        """The atoms' logits [member, batch, outputs, atom]."""
+        logits = super().__call__(params, obs, action, keys)
+        return logits.reshape(*logits.shape[:-1], self.outputs, self.support.size)
+
+    def lowest_distribution(self, logits: Array) -> Array:
+        """The probabilities [..., atom] that the member with the lowest mean gives, from logits [member, ..., atom]."""
+        probs = jax.nn.softmax(logits)
+        lowest = self.support.mean(probs).argmin(axis=0)
+        return jnp.take_along_axis(probs, lowest[None, ..., None], axis=0)[0]
+
+    def _member(self) -> _Member:
+        return _Member(self.torso, self.outputs * self.support.size, self.dropout)
 
 
 def pool(values: Array, how: Pooling) -> Array:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from pydantic import Field
 
@@ -22,9 +23,10 @@ class Torso(nn.Module):
     """The hidden layers that `agent.network` describes by default, from features [batch, n] to features.
 
     They are a multilayer perceptron, or SimBa (Lee et al. 2024) with one residual block for each entry of `hidden`.
+    The kind `sphere` is a perceptron that rescales each layer's features to a root mean square of 1.
     """
 
-    kind: Literal["mlp", "simba"]
+    kind: Literal["mlp", "simba", "sphere"]
     hidden: tuple[Annotated[Count, Field(le=65_536)], ...]
     activation: Literal["tanh", "relu", "elu", "gelu", "silu"]
     initializer: Literal["orthogonal", "uniform"]
@@ -53,7 +55,13 @@ class Torso(nn.Module):
         for width in self.hidden:
             x = dropout(dense(width, x))
             x = activation(nn.LayerNorm()(x) if self.layer_norm else x)
+            if self.kind == "sphere":
+                x = _on_sphere(x)
         return x
+
+
+def _on_sphere(x: Array) -> Array:
+    return x * jax.lax.rsqrt(jnp.square(x).mean(axis=-1, keepdims=True) + 1e-6)
 
 
 def changed(network: nn.Module, changes: Mapping[str, Any], key: str) -> nn.Module:

@@ -28,6 +28,17 @@ def penalty(params: Tree, initial: Tree, l2: float, l2_to_initial: float) -> Arr
     return optax.tree.sum(jax.tree.map_with_path(of, params, initial))
 
 
+def projected(params: Tree) -> Tree:
+    """The weights, with those that enter each unit of a torso rescaled to length 1. Heads stay as they are."""
+
+    def project(path: tuple, weight: Array) -> Array:
+        if not (is_matrix(path) and jax.tree_util.DictKey("torso") in path):
+            return weight
+        return weight * jax.lax.rsqrt(jnp.square(weight).sum(axis=-2, keepdims=True) + 1e-12)
+
+    return jax.tree.map_with_path(project, params)
+
+
 class Optimizer:
     """Steps one tree of weights. Its state is a dict, which has the `initial` weights if a penalty needs them."""
 
@@ -53,6 +64,8 @@ class Optimizer:
             gradient = gradient + ravel_pytree(of_penalty)[0]
         rule_state = {name: x for name, x in state.items() if name != "initial"}
         params, rule_state, metrics["grad_norm"] = self._rule.step(params, rule_state, gradient, rate)
+        if settings.project_weights:
+            params = projected(params)
         if self._detailed:
             mean = metrics["grad_mean"] = gradient.mean()
             # From the norm, to save a pass. That loses digits only if nearly all entries of the gradient are equal.

@@ -31,6 +31,7 @@ class OptimizerSettings:
     l2: NonNegative = 0.0
     l2_to_initial: NonNegative = 0.0
     initial_refresh_steps: Whole = 0
+    project_weights: bool = False
 
     def with_optimizer_changes(self, changes: Mapping[str, Any], key: str) -> "OptimizerSettings":
         """These optimizer settings with `changes`, whose place in the config is `key`."""

@@ -11,6 +11,8 @@ from oarlock.core.types import Array, Observation
 from oarlock.replay.buffer import ReplayBuffer
 from oarlock.replay.hindsight import Relabeller
 
+_LOWEST_WEIGHT = 0.1
+
 
 class Transitions(NamedTuple):
     """Steps from the replay buffer, with raw observations. A row's target is reward + discount * V(next_obs)."""
@@ -32,16 +34,20 @@ class Sampler:
     n_step: int
     ignore_terminations: bool
     relabeller: Relabeller | None
+    recency_horizon: float | None = None  # in steps of one slot; None draws all steps alike
 
     def __call__(self, rows: Rows) -> Transitions:
         """Draw a transition for each of the `rows`.
 
-        Each row is a uniform step of its slot, with up to n - 1 more steps of the same episode.
+        Each row is a random step of its slot, with up to n - 1 more steps of the same episode.
         """
         buffer, column = self.buffer, rows.column
         draws = np.arange(self.relabeller.settings.candidates if self.relabeller else 1)
         position = seeds.uniform(self.seed, "replay", rows.number[..., None], draws)
-        step = buffer.oldest + (position * len(buffer)).astype(int)
+        if self.recency_horizon:
+            step = buffer.newest - recent_ages(position, len(buffer), self.recency_horizon)
+        else:
+            step = buffer.oldest + (position * len(buffer)).astype(int)
         step = self.relabeller.instructive(column, step) if self.relabeller else step[..., 0]
         first, last = buffer.episode_of(column, step) if self.n_step > 1 or self.relabeller else (step, step)
         ahead = step[..., None] + np.arange(self.n_step)
@@ -64,3 +70,16 @@ class Sampler:
         discount = np.where((terminated & counts).any(axis=-1), 0.0, self.gamma**steps)
         action = buffer.read("action", column, step)
         return Transitions(obs, action, total.astype(np.float32), discount.astype(np.float32), next_obs)
+
+
+def recent_ages(uniform: np.ndarray, stored: int, horizon: float) -> np.ndarray:
+    """Turn uniform numbers into ages below `stored`, where an age has the weight max(0.1, 1 - age / horizon).
+
+    This inverts the area under the weights, which is a trapezium up to the age at which they level off.
+    """
+    knee = min(stored, (1 - _LOWEST_WEIGHT) * horizon)
+    area_to_knee = knee - knee**2 / (2 * horizon)
+    area = uniform * (area_to_knee + _LOWEST_WEIGHT * (stored - knee))
+    on_slope = horizon * (1 - np.sqrt(1 - 2 * np.minimum(area, area_to_knee) / horizon))
+    past_knee = np.maximum(area - area_to_knee, 0) / _LOWEST_WEIGHT
+    return np.minimum(on_slope + past_knee, stored - 1).astype(int)

@@ -56,7 +56,11 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
             settings.n_step,
             settings.ignore_terminations,
             settings.her,
+            settings.recency_steps,
         )
+        self._scaler = None
+        if settings.scale_rewards:
+            self._scaler = normalizers.BoundedReturnScaler(context.comm, context.slots, settings.gamma)
         if self._replay.relabels and settings.reward_clip:
             raise OarlockError("agent.reward_clip does not apply to the rewards of hindsight replay. Set one to null.")
         self.info_fields = self._replay.info_fields
@@ -85,6 +89,8 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
             return {}
         # As many minibatches as an iteration can need, so that their shapes never change.
         transitions, _ = self._replay.sample(self.grad_steps, self._most_updates, self.settings.batch_size)
+        if self._scaler:
+            transitions = transitions._replace(reward=transitions.reward / self._scaler.scale)
         minibatches = self._minibatches(transitions)
         optimizer_state = self._optimizers.refreshed(self._params, self._optimizer_state, progress)
         state = OffPolicyState(self._params, self._targets, optimizer_state)
@@ -98,8 +104,13 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         metrics = _by_update(histories, np.asarray(minibatches.variant[:count]))
         return self._after_update({**metrics, "learning_rate": self.settings.rate(progress)})
 
+    def weights(self) -> Params:
+        return super().weights() | ({"reward_scale": self._scaler.statistics} if self._scaler else {})
+
     def load_weights(self, weights: Params) -> None:
         super().load_weights(weights)
+        if self._scaler and "reward_scale" in weights:
+            self._scaler.statistics = weights["reward_scale"]
         self._has_trained_policy |= any(name in weights for name in self._acting if name != "encoder")
         self._targets = {name: self._params[name] for name in self._targets}
         self._optimizer_state = self._optimizers.init(self._params)
@@ -113,7 +124,8 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
             "targets": self._targets,
             "adam": self._optimizer_state,
         }
-        return State(shared, []).with_nested("replay", self._replay.state()).with_nested("method", self.method.state())
+        state = State(shared, []).with_nested("replay", self._replay.state()).with_nested("method", self.method.state())
+        return state.with_nested("reward_scale", self._scaler.state()) if self._scaler else state
 
     def restore(self, state: State) -> None:
         shared = state.shared
@@ -121,6 +133,8 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         self._optimizer_state = self._optimizers.restored(self._optimizer_state, shared["adam"])
         self._normalizer, self.grad_steps = shared["normalizer"], shared["grad_steps"]
         self._has_trained_policy = shared.get("has_trained_actor", False)
+        if self._scaler:
+            self._scaler.restore(state.nested("reward_scale"))
         if "method" in shared:
             self.method.restore(state.nested("method"))
         if "replay" in shared:
@@ -142,6 +156,8 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
                 "Change batch.reward in the loss instead, or set agent.her=null."
             )
         self._replay.add(changed)
+        if self._scaler:
+            self._scaler.observe(changed)
         raw_clip = self.settings.raw_observation_clip
         self._normalizer = normalizers.observe(self.context.comm, self._normalizer, rollout, raw_clip)
 

@@ -45,10 +45,11 @@ class OffPolicyMethod(Method):
         target_weights = ()
 
     def optimizer_changes(self, weights: str) -> Mapping[str, Any]:
-        """By default, the weights named `actor` differ: by `agent.actor_learning_rate` and `actor_weight_decay`."""
+        """By default, the weights named `actor` differ, by the `agent.actor_*` keys for the rate, decay and L2."""
         of_actor = {
             "learning_rate": self.settings.actor_learning_rate,
             "weight_decay": self.settings.actor_weight_decay,
+            "l2": self.settings.actor_l2,
         }
         return {key: value for key, value in of_actor.items() if value is not None and weights == "actor"}
 

@@ -32,6 +32,7 @@ class Replay:
         n_step: int = 1,
         ignore_terminations: bool = False,
         her: Hindsight | None = None,
+        recency_steps: int | None = None,
     ) -> None:
         """`rollout_steps` is the length of the rollouts that will be added."""
         self._context, task, slots = context, context.task, context.slots
@@ -51,9 +52,10 @@ class Replay:
 
         relabeller = None
         if her and goals:
-            relabeller = Relabeller(her, goals, self._buffer, context.seed)
+            relabeller = Relabeller(her, goals, self._buffer, context.seed, slots.count)
             log.info(f"Hindsight replay is on, for {her.k / (her.k + 1):.0%} of the rows.")
-        self._sampler = Sampler(self._buffer, context.seed, gamma, n_step, ignore_terminations, relabeller)
+        horizon = recency_steps / slots.count if recency_steps else None
+        self._sampler = Sampler(self._buffer, context.seed, gamma, n_step, ignore_terminations, relabeller, horizon)
 
     def __len__(self) -> int:
         """The number of steps that are stored for each environment."""

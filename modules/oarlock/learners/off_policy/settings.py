@@ -41,10 +41,13 @@ class OffPolicySettings(LearnerSettings):
     raw_observation_clip: Positive | None
     actor_learning_rate: NonNegative | None
     actor_weight_decay: NonNegative | None
+    actor_l2: NonNegative | None = None
+    scale_rewards: bool = False
+    recency_steps: Count | None = None
 
     fixed_on_resume: ClassVar = (
         *LearnerSettings.fixed_on_resume,
-        *("buffer_size", "her", "critics", "quantiles", "critic_layer_norm"),
+        *("buffer_size", "her", "critics", "quantiles", "critic_layer_norm", "scale_rewards"),
     )
 
     def __post_init__(self) -> None:
