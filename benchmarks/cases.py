@@ -37,3 +37,10 @@ CASES = {
 }
 # The peers do not run this one.
 OWN_CASES = CASES | {"sac-layer-norm": Case("sac", "HalfCheetah-v5", 8, 1, 128, 128, 800, 2400, layer_norm=True)}
+
+
+def peers_case(name: str) -> Case:
+    """One of CASES, or `default-sac-ENV` for the sizes that the peers' SAC has by default."""
+    if name.startswith("default-sac-"):
+        return Case("sac", name.removeprefix("default-sac-"), 1, 1, 256, 256, 400, 800)
+    return CASES[name]

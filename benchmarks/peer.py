@@ -11,11 +11,11 @@ import torch
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.env_util import make_vec_env
 
-from cases import CASES, WARMUP_STEPS
+from cases import WARMUP_STEPS, peers_case
 
 
 def main(library: str, name: str, threads: str, stepper: str) -> None:
-    case = CASES[name]
+    case = peers_case(name)
     torch.set_num_threads(int(threads))
     layers = [case.width] * 2
     settings: dict[str, Any] = {"n_steps": case.rollout_steps, "n_epochs": case.epochs}

@@ -20,6 +20,7 @@ from runs import HERE, RESULTS, on_cores, report, seconds_per_step, spread
 PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
 PEERS_ENVIRONMENT = HERE / ".peers"
 SIDES = ("Oarlock", *PEERS)
+Setup = tuple[int, int, str]  # a peer's cores, threads and stepper
 
 
 def install_peers() -> None:
@@ -40,23 +41,31 @@ def ask(command: list[Any], cores: int, threads: int) -> dict[str, Any]:
     return dict(json.loads(output.splitlines()[-1]))
 
 
+def peers_setups(cores: int) -> list[Setup]:
+    """A peer can be quicker on one core than when its threads move between several."""
+    on_all = itertools.product([cores], (1, cores), ("DummyVecEnv", "SubprocVecEnv")) if cores > 1 else []
+    return [(1, 1, "DummyVecEnv"), *on_all]
+
+
+def peers_best(library: str, case: str, setups: list[Setup]) -> tuple[Setup, dict[str, Any]]:
+    """Time a peer in each of the `setups`. Return the quickest, and what peer.py has printed for it."""
+    command = [PEERS_ENVIRONMENT / "bin/python", HERE / "peer.py", library, case]
+    results = {setup: ask([*command, *setup[1:]], *setup[:2]) for setup in setups}
+    return max(results.items(), key=lambda item: item[1]["speed"])
+
+
 def measure(name: str, cores: int, repeats: int) -> dict[str, Any]:
     """The sides alternate, so a slow minute hurts all alike. A peer's best setup is found in the first round."""
     found: dict[str, Any] = defaultdict(list)
-    # Cores, threads and stepper. A peer can be quicker on one core than when its threads move between several.
-    on_all = itertools.product([cores], (1, cores), ("DummyVecEnv", "SubprocVecEnv")) if cores > 1 else []
-    choices = [(1, 1, "DummyVecEnv"), *on_all]
-    setups = {peer: list(choices) for peer in PEERS}
+    setups = {peer: peers_setups(cores) for peer in PEERS}
     for _ in range(repeats):
         found["seconds_per_step"].append(seconds_per_step(CASES[name].settings(), cores, cores))
         found["Oarlock"].append(1 / found["seconds_per_step"][-1]["total"])
         found["ceiling"].append(cores * ask([sys.executable, HERE / "ceilings.py", name], 1, 1)["speed"])
         for peer, library in PEERS.items():
-            command = [PEERS_ENVIRONMENT / "bin/python", HERE / "peer.py", library, name]
-            results = {setup: ask([*command, *setup[1:]], *setup[:2]) for setup in setups[peer]}
-            best = max(results, key=lambda setup: results[setup]["speed"])
-            setups[peer], found[f"{peer} setup"], found["peer_versions"] = [best], best, results[best]["versions"]
-            found[peer].append(results[best]["speed"])
+            best, result = peers_best(library, name, setups[peer])
+            setups[peer], found[f"{peer} setup"], found["peer_versions"] = [best], best, result["versions"]
+            found[peer].append(result["speed"])
     return found
 
 

@@ -5,7 +5,7 @@ defaults:
   - optional env: Pendulum-v1
   - optional tuned: ${agent}/${env}
 
-preset: null  # takes the tuned file's place; wide is for 32 ranks and more, and paper has the published settings
+preset: null  # takes the tuned file's place; fast saves wall time, wide is for 32 ranks and more, and paper has the published settings
 seed: 0  # every random number follows from it
 total_steps: 1_000_000  # environment steps of the whole job
 schedule_steps: null  # the span of all schedules; null is total_steps, also when a resume raises that

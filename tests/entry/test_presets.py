@@ -62,6 +62,18 @@ def test_users_add_presets_and_their_agents_inherit_them():
         assert (config["agent"]["clip"], config["agent"]["epochs"]) == (0.05, epochs)
 
 
+@pytest.mark.parametrize(
+    ("env", "file"),
+    [
+        ("env=Pendulum-v1", "sac"),
+        ("env=FetchPush-v4", "sac.goals"),
+        ("env=CartPole-v1 env.backend=jax", "sac"),
+    ],
+)
+def test_fast_has_a_setting_of_its_own_for_goal_tasks(env, file):
+    assert load_config(["agent=sac", "preset=fast", *env.split()], 1)["tuned"] == f"presets/fast/{file}"
+
+
 def test_a_sweep_compares_a_preset_with_the_tuned_file():
     configs = list(yaml.safe_load_all(jobs.cli("train", "-m", "preset=none,wide", "--cfg")))
     assert [config["tuned"] for config in configs] == ["ppo/Pendulum-v1", "presets/wide/ppo"]

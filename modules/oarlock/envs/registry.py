@@ -3,12 +3,13 @@
 import contextlib
 import dataclasses
 import importlib
+import inspect
 import io
 import re
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from oarlock.core.errors import OarlockError, suggest
 
@@ -23,6 +24,17 @@ def find(env_id: str) -> EnvSpec:
     """The Gymnasium spec of an environment id, with Gymnasium's order-enforcing and checking wrappers turned off."""
     # Each wrapper costs a call per step, and we never step before a reset.
     return dataclasses.replace(_registered(env_id), order_enforce=False, disable_env_checker=True)
+
+
+def computes_goal_rewards(env_id: str) -> bool:
+    """Whether the environment's class has `compute_reward(achieved_goal, desired_goal, info)`. No instance is made."""
+    creator = find(env_id).entry_point
+    try:
+        kind = load_env_creator(creator) if isinstance(creator, str) else creator
+        inspect.signature(kind.compute_reward).bind("self", "achieved", "desired", "info")  # type: ignore[union-attr]
+    except (AttributeError, TypeError, ImportError, gymnasium.error.Error):  # making it will explain the last two
+        return False
+    return True
 
 
 def make(spec: EnvSpec, kwargs: dict[str, Any], preprocess: bool, press_fire: bool) -> gymnasium.Env:

@@ -8,10 +8,13 @@ from typing import Any
 from hydra.core.override_parser.types import Override
 
 from oarlock.core.errors import OarlockError, suggest
+from oarlock.core.settings import build
 from oarlock.entry.config.composing import Composer, as_text, parse
+from oarlock.envs.settings import NO_ENVIRONMENT, PETTINGZOO, EnvSettings
 
 LIKE = "tuned_like"  # the key of an agent's file that names the agent whose tuned files it inherits
 _PRESETS = "presets"  # the folder among the tuned files that holds NAME/AGENT.yaml
+FOR_GOALS = ".goals"  # NAME/AGENT.goals.yaml takes that file's place on goal tasks
 
 
 def preset_name(value: Any) -> str | None:
@@ -23,7 +26,8 @@ def with_tuned_file(compose: Composer, overrides: Sequence[Override], config: di
     """The config with its preset, or else the tuned file that suits it. `config` is what the overrides alone give."""
     agent, parent = config["agent"]["name"], config["agent"].get(LIKE)
     if preset := preset_name(config.get("preset")):
-        own, inherited = _preset_files(compose, preset, agent, parent)
+        files = _preset_files(compose, preset, agent, parent)
+        own, inherited = (file and _variant_for(compose, file, config["env"]) for file in files)
     else:
         own, inherited = (_tuned_file(compose, name, config["env"]) for name in (agent, parent))
     if own or parent is None:
@@ -50,7 +54,7 @@ def unused_tuned_file(config_dir: str | None, agent: str, env: dict[str, Any]) -
 def _preset_files(compose: Composer, preset: str, agent: str, parent: str | None) -> list[str | None]:
     """A preset's files for an agent and for its parent, of which at least one exists."""
     known = [name.rpartition("/")[::2] for name in compose.choices(f"tuned/{_PRESETS}")]
-    agents = [owner for name, owner in known if name == preset]
+    agents = [owner for name, owner in known if name == preset and not owner.endswith(FOR_GOALS)]
     if not agents:
         raise OarlockError(f"Unknown preset {preset}. {suggest(preset, sorted({name for name, _ in known if name}))}")
     if agent not in agents and parent not in agents:
@@ -59,6 +63,18 @@ def _preset_files(compose: Composer, preset: str, agent: str, parent: str | None
             f"To give it some, put tuned/{_PRESETS}/{preset}/{agent}.yaml in your config directory."
         )
     return [f"{_PRESETS}/{preset}/{owner}" if owner in agents else None for owner in (agent, parent)]
+
+
+def _variant_for(compose: Composer, file: str, env: dict[str, Any]) -> str:
+    """A preset's file, or its variant for goal tasks if it has one and the environment is such a task."""
+    if not compose.has(f"tuned/{file}{FOR_GOALS}"):
+        return file
+    from oarlock.envs.registry import computes_goal_rewards  # which imports Gymnasium
+
+    settings = build(env, "env", EnvSettings)
+    if not settings.steps_in_python or settings.id.startswith(PETTINGZOO) or settings.id == NO_ENVIRONMENT:
+        return file
+    return file + FOR_GOALS if computes_goal_rewards(settings.id) else file
 
 
 def _tuned_file(compose: Composer, agent: str | None, env: dict[str, Any]) -> str | None:

@@ -16,7 +16,7 @@ import yaml
 from oarlock.core.protocols import Agent, Sink
 from oarlock.entry.config.loading import typed_values
 from oarlock.entry.config.settings import Settings
-from oarlock.entry.config.tuning import LIKE, unused_tuned_file
+from oarlock.entry.config.tuning import FOR_GOALS, LIKE, unused_tuned_file
 from oarlock.entry.run.provenance import git, provenance
 from oarlock.entry.run.restarts import Change
 from oarlock.logs import console, tables
@@ -86,7 +86,10 @@ def banner(
     sources = f"{settings.env.count} environments{f' of up to {agents_per_env} agents' * (agents_per_env > 1)}"
     yield f"  steps    {settings.total_steps:,}, in iterations of {iteration:,} from {sources}"
     yield f"  weights  {', '.join(f'{name} {size:,}' for name, size in sizes.items() if size)}"
-    yield f"  preset   {settings.preset}" if settings.preset else f"  tuned    {_tuned(settings, job, is_new)}"
+    if settings.preset:
+        yield f"  preset   {settings.preset}{', for goal tasks' * settings.tuned.endswith(FOR_GOALS)}"
+    else:
+        yield f"  tuned    {_tuned(settings, job, is_new)}"
     if differences is not None:
         changed = f"changing {', '.join(map(str, differences))}" if differences else "with the same settings"
         yield f"  parent   {settings.init_from}, {changed}"

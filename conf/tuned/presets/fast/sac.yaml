@@ -1,0 +1,23 @@
+# @package _global_
+# Small networks and few updates, made stable by the parts of SimbaV2, XQC, FlashSAC and WarpSAC.
+env:
+  stagger: auto
+agent:
+  rollout_steps: 2
+  batch_size: 128
+  updates_per_step: 0.5
+  warmup_steps: 4_000
+  recency_steps: 80_000
+  scale_rewards: true
+  normalize_observations: true
+  tau: 0.01
+  policy_delay: 2
+  learning_rate: 1e-3
+  project_weights: true
+  temperature: 0.01
+  target_entropy_scale: 0.5
+  atoms: 51
+  noise_hold_steps: 16
+  network:
+    kind: sphere
+    hidden: [128, 128]
