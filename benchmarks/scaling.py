@@ -18,8 +18,8 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from typing import Any
 
-from oarlock.analysis.curves import panels
 from oarlock.analysis.scaling import NETWORKS, Share, with_network
+from oarlock.analysis.style import add_legend, panels
 from oarlock.analysis.tables import Cell
 from runs import RESULTS, advised, report, seconds_per_step, spread
 
@@ -98,7 +98,7 @@ def estimate(options: argparse.Namespace) -> None:
             axes.set(title=f"{network} (an estimate)", xlabel="ranks", ylabel="steps per second")
             axes.set_xticks(RANKS, map(str, RANKS))
             axes.yaxis.set_major_formatter("{x:,.0f}")
-        axes.figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2)
+        add_legend(axes.figure, {line.get_label(): line for line in axes.lines}, caption="")
     report("scaling-estimate", ["sizes", "network", *map(str, RANKS)], rows, shares=shares)
 
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from oarlock.analysis.curves import plot
+from oarlock.analysis.figures import FigureOptions, draw
 from oarlock.analysis.runs import LoggedRun
 from oarlock.analysis.statistics import mean_and_margin
 from oarlock.analysis.tables import Cell
@@ -47,7 +47,7 @@ def main() -> None:
         rows.append([*map(seeds[0].settings.get, ("agent.name", "env.id")), finals[0]["timesteps"], summary, each])
     name = slug(" ".join(["scores", options.envs or "", *options.settings]))[:150]
     report(name, ["agent", "environment", "steps", "mean, with its 95% interval", "by seed"], rows)
-    plot([run for seeds in runs for run in seeds], RESULTS / f"{name}.png")
+    draw([run for seeds in runs for run in seeds], FigureOptions(band="t"), RESULTS / f"{name}.png")
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ from statistics import median
 from typing import Any
 
 from cases import CASES
-from oarlock.analysis.curves import panels
+from oarlock.analysis.style import panels
 from runs import HERE, RESULTS, on_cores, report, seconds_per_step, spread
 
 PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}

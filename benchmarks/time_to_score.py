@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import yaml
 
-from oarlock.analysis.curves import panels
+from oarlock.analysis.style import panels
 from oarlock.analysis.tables import Cell
 from oarlock.entry.config.composing import CONF
 from runs import HERE, RESULTS, finished, report, rows_of, seconds_per_step

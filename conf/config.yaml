@@ -23,7 +23,7 @@ checksum_every: 100_000  # how often the ranks compare their copies of the share
 profile: false  # true writes a trace of three iterations of rank 0
 config_dir: null  # a folder of your own configs, searched before these; the same as --config-dir
 ranks_per_job: null  # in a sweep, jobs run side by side on this many ranks each; null is all ranks
-hooks: []  # your own periodic work; each is {_target_: a class, and its arguments}
+hooks: []  # your own periodic work; each is {_target_: a class or a function, and its arguments}
 
 agent:
   name: ${hydra:runtime.choices.agent}  # follows agent=NAME
@@ -45,6 +45,7 @@ env:
   dataset: null  # a Minari folder or id that a world model learns from, in place of collecting; env=none needs one
   kwargs: {}  # for gymnasium.make; add one with +env.kwargs.NAME=VALUE. A tuple is typed (3,4), or {_tuple_: [3, 4]} in a file
   wrappers: []  # each is {_target_: a Gymnasium wrapper class, and its arguments}
+  train_wrappers: []  # further wrappers for training alone, such as reward shaping
 
 curriculum:  # tasks or buckets switch it on; with both, every combination is a task
   tasks: {}  # by name, each an id or {env: ID, kwargs: {...}, weight: 1}
@@ -61,6 +62,8 @@ log:
   every: 10_000  # steps between rows
   formats: [stdout, csv, tensorboard]  # also: json, wandb
   wandb_finish_seconds: 60  # how long a job that has ended waits for W&B; at most 500
+  wandb_models: last  # uploads the best and the final model; all adds those of checkpoint.model_every
+  info: null  # how fields of info become env/NAME for an episode, as in {speed: max}: sum, mean, max, min or last
   sinks: []  # your own destinations for rows; each is {_target_: a class, and its arguments}
 
 eval:
@@ -70,6 +73,7 @@ eval:
   sample: false  # true draws actions from the policy, in place of the greedy ones
   search: 0  # simulations of a tree search before each step, for PPO in a JAX environment
   suite: null  # a suite's file, or its name in a config directory; it is played at every evaluation
+  replays: 0  # how many of each evaluation's episodes are recorded in replays/
 
 video:
   enabled: true  # films the last evaluation
@@ -80,6 +84,7 @@ checkpoint:
   every: 100_000  # a finished or stopped run is saved in any case
   keep: 2  # how many of the newest stay
   replay: true  # false makes checkpoints small, and resuming an off-policy run inexact
+  model_every: 0  # steps between further models, which all stay in models/
 
 wandb:  # for wandb.init; add other arguments with +wandb.NAME=VALUE
   project: oarlock  # the W&B project

@@ -10,8 +10,9 @@ from typing import Any
 
 import oarlock
 from oarlock import extend
+from oarlock.analysis.curves import Curve
 from oarlock.core import types
-from oarlock.policies.saved import SavedPolicy
+from oarlock.policies.loaded import SavedPolicy
 
 INTRODUCTION = """\
 # API reference
@@ -21,7 +22,8 @@ methods, agents and hooks build on. Modules and members that are not shown here 
 brackets, as in `[batch, size]`. `api_reference.py` writes the page from the docstrings, and a test keeps the two alike.
 """
 SECTIONS = {
-    "Training and loading": "train Run load_policy SavedPolicy OarlockError",
+    "Training and loading": "train open_run Run load_policy SavedPolicy OarlockError",
+    "Curves and figures": "curves Curve plot",
     "Types": "Array Tree Params Observation Metrics ActionShape Rollout State Progress Context",
     "Methods": "Method Objective Loss Policy Preprocessor",
     "On-policy methods": "OnPolicyMethod Outputs OnPolicyBatch ActorCriticPolicy RNNState ProximalPolicyOptimization",
@@ -29,7 +31,7 @@ SECTIONS = {
         "OffPolicyMethod OffPolicyBatch SoftActorCritic DiscreteSoftActorCritic CategoricalSoftActorCritic "
         "DeepDeterministicPolicyGradient"
     ),
-    "Networks": "Actor SquashedActor DeterministicActor Value Critics Torso Encoder conv features",
+    "Networks": "Actor SquashedActor DeterministicActor Value Critics QFunction Torso Encoder conv features",
     "Distributions": "Distribution Categoricals Gaussian SquashedGaussian normal split_keys uniform_actions",
     "Targets and rewards": "gae clipped_double_q truncated_quantiles ReturnScaler",
     "Agents from scratch": "Algorithm Agent Communicator mean_gradients Adam Replay Transitions",
@@ -58,7 +60,7 @@ _SPECIAL_METHODS = ("__init__", "__call__", "__len__")
 
 def definition(name: str) -> str:
     """A public name as it stands in the source, without the bodies of its functions."""
-    value = (vars(oarlock) | vars(extend) | {"SavedPolicy": SavedPolicy})[name]
+    value = (vars(oarlock) | vars(extend) | {"SavedPolicy": SavedPolicy, "Curve": Curve})[name]
     if aliases := [line for line in inspect.getsource(types).splitlines() if line.startswith(f"{name}: TypeAlias")]:
         return aliases[0]
     lines, node = parsed(value)

@@ -22,6 +22,7 @@ from oarlock.extend import (
     Params,
     Policy,
     Progress,
+    QFunction,
     Tree,
     split_keys,
     uniform_actions,
@@ -74,6 +75,9 @@ class DoubleDQN(OffPolicyMethod):
 
     def objectives(self) -> list[Objective]:
         return [Objective(self.td_loss, trains=("q", "encoder"))]
+
+    def q_function(self) -> QFunction:
+        return QFunction(self.q, weights="q")
 
     def scheduled_values(self, progress: Progress) -> dict[str, float]:
         return {"epsilon": max(self.final_epsilon, 1 - progress.fraction / self.exploration_share)}

@@ -42,7 +42,7 @@ def test_the_api_reference_is_what_the_docstrings_say():
 
 def test_the_api_reference_explains_every_public_name():
     names = " ".join(API["SECTIONS"].values()).split()
-    assert sorted(names) == sorted([*oarlock.__all__, *extend.__all__, "SavedPolicy"])
+    assert sorted(names) == sorted([*oarlock.__all__, *extend.__all__, "SavedPolicy", "Curve"])
     assert [name for name in names if not re.search('"""|  # ', API["definition"](name))] == []
 
 
@@ -54,6 +54,15 @@ def test_every_link_leads_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], path
+
+
+@pytest.mark.slow
+def test_the_programs_beside_those_of_stable_baselines3_run():
+    blocks = re.findall(r"```python\n(.*?)```", (jobs.ROOT / "docs/from-sb3.md").read_text(), re.DOTALL)
+    ours = re.sub(r"total_steps=(\d+)_000", lambda steps: f"total_steps={6 * int(steps[1])}", "".join(blocks[1::2]))
+    names = {}
+    exec(ours.replace("oarlock.train(", 'oarlock.train("video.enabled=false", "eval.episodes=2", '), names)
+    assert len(blocks) == 14 and names["log_prob"] < 0 < names["mean"] and Path("curve.png").exists()
 
 
 def write_the_recipes_files():

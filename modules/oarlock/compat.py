@@ -19,7 +19,8 @@ _CARD_DEFAULTS: dict[str, Any] = {
 }
 _ENCODING_POLICY = "oarlock.networks.encoders.Seeing"
 _PPO_POLICY = "oarlock.agents.ppo.PPOPolicy"
-_NORMALIZING_POLICIES = (_PPO_POLICY, "oarlock.agents.sac.SACPolicy", "oarlock.agents.ddpg.DDPGPolicy")
+_OFF_POLICY_POLICIES = ("oarlock.agents.sac.SACPolicy", "oarlock.agents.ddpg.DDPGPolicy")
+_NORMALIZING_POLICIES = (_PPO_POLICY, *_OFF_POLICY_POLICIES)
 
 
 def upgraded_card(card: dict[str, Any]) -> dict[str, Any]:
@@ -43,6 +44,21 @@ def upgraded_policy(description: dict[str, Any]) -> dict[str, Any]:
         policy["critic"] = {"torso": policy["actor"]["torso"]}
     wrapper = "oarlock.networks.preprocessing.PreprocessedPolicy"
     return {TARGET: wrapper, "preprocessor": clips | {"encoder": encoder}, "policy": policy}
+
+
+def q_function_of_older_model(card: dict[str, Any], weights: dict[str, Any]) -> dict[str, Any] | None:
+    """A description of SAC's or DDPG's critics, which a card of up to format 3 lacks, or None for another model.
+
+    They had the actor's hidden layers, and their weights show the rest.
+    """
+    policy = upgraded_policy(card["policy"]).get("policy") if card["format"] <= 3 else None
+    if not isinstance(policy, dict) or policy.get(TARGET) not in _OFF_POLICY_POLICIES or "critic" not in weights:
+        return None
+    layers, torso = weights["critic"]["params"], policy["actor"]["torso"]
+    if torso.get("kind") == "mlp":
+        torso = torso | {"layer_norm": "LayerNorm_0" in layers.get("torso", {})}
+    members, outputs = layers["head"]["bias"].shape
+    return {"critics": {"torso": torso, "members": members, "outputs": outputs}}
 
 
 def defaults_of_older_runs(defaults: dict[str, Any], saved: Mapping[str, Any]) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from oarlock.maths.distributions import (
 from oarlock.maths.normalizers import ReturnScaler
 from oarlock.maths.returns import gae
 from oarlock.networks.convolution import conv
-from oarlock.networks.critics import Critics, clipped_double_q, truncated_quantiles
+from oarlock.networks.critics import Critics, QFunction, clipped_double_q, truncated_quantiles
 from oarlock.networks.encoders import Encoder
 from oarlock.networks.heads import Actor, DeterministicActor, SquashedActor, Value, features
 from oarlock.networks.memory import RNNState
@@ -70,6 +70,7 @@ __all__ = [
     "Preprocessor",
     "Progress",
     "ProximalPolicyOptimization",
+    "QFunction",
     "RNNState",
     "Replay",
     "ReturnScaler",

@@ -7,7 +7,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+from gymnasium.wrappers import NormalizeObservation
 
 import jobs
 import oarlock
@@ -84,9 +84,9 @@ def test_a_loaded_policy_hands_its_statistics_to_the_users_wrappers(normalized):
     policy, env = oarlock.load_policy(normalized), NormalizeObservation(gymnasium.make("Pendulum-v1"))
     with pytest.warns(UserWarning, match="restore_wrappers"):
         policy.act(np.zeros(3))
-    with pytest.raises(OarlockError, match="the wrapper NormalizeReward, which the environment lacks"):
-        policy.restore_wrappers(env)
-    policy.restore_wrappers(NormalizeReward(env))
+    with pytest.raises(OarlockError, match="the wrapper NormalizeObservation, which the environment lacks"):
+        policy.restore_wrappers(env.env)
+    policy.restore_wrappers(env)  # acting needs no NormalizeReward
     env.reset(seed=0)
     saved = models.read_card(normalized / "models/final")["normalizers"]["normalizer NormalizeObservation 1"]
     assert (env.obs_rms.mean == saved["mean"]).all() and env.obs_rms.count == saved["count"] > 384

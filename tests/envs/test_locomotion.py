@@ -39,6 +39,15 @@ def test_a_changed_task_keeps_its_own_step():
     assert not quick_step(make("Ant-v5"))
 
 
+def test_arguments_that_an_entry_point_gives_count_as_a_change():
+    from gymnasium.envs.mujoco.hopper_v5 import HopperEnv
+
+    spec = gymnasium.envs.registration.EnvSpec(
+        "Costly-v0", lambda: HopperEnv(ctrl_cost_weight=1.0), order_enforce=False, disable_env_checker=True
+    )
+    assert not quick_step(gymnasium.make(spec, max_episode_steps=9))
+
+
 def test_training_uses_the_quick_step_and_collects_the_same(monkeypatch):
     theirs = jobs.collector("Hopper-v5", "env.wrappers=[{_target_:gymnasium.Wrapper}]")
     expected = theirs.collect({}, 100)

@@ -46,7 +46,10 @@ def offline_run(run_dir="run"):
 def test_an_offline_run_holds_the_csv_the_video_and_the_models_across_a_resume(monkeypatch):
     monkeypatch.setenv("HOME", str(Path("home").absolute()))
     jobs.arm()
-    jobs.train("run", *LOGGED, "wandb.mode=offline", "wandb.tags=[a,b]", "eval.episodes=1", jobs.signalling(at=20))
+    periodic = "checkpoint.model_every=256", "log.wandb_models=all"
+    jobs.train(
+        "run", *LOGGED, *periodic, "wandb.mode=offline", "wandb.tags=[a,b]", "eval.episodes=1", jobs.signalling(at=20)
+    )
     oarlock.train("run_dir=run", "resume=true")
     assert "W&B failed" not in jobs.log("run")
 
@@ -68,6 +71,8 @@ def test_an_offline_run_holds_the_csv_the_video_and_the_models_across_a_resume(m
     assert any(record.metric.step_metric == "timesteps" for record in everything)
     final = next(record.artifact for record in everything if "final" in record.artifact.aliases)
     assert {entry.path for entry in final.manifest.contents} == {"policy.json", "weights.safetensors"}
+    aliases = [alias for record in everything for alias in record.artifact.aliases if alias != "latest"]
+    assert aliases == ["step_256", "step_512", "best", "final"]
     assert not [file for file in Path("home").rglob("*") if file.is_file()]
 
 
@@ -173,7 +178,7 @@ def uploaded(monkeypatch):
                 piece = json.loads(body).get("files", {}).get("wandb-history.jsonl")
                 if piece:
                     history[piece["offset"] :] = piece["content"]
-            self.send_response(200)
+            self.send_response(400 if Path("refusing").exists() else 200)
             self.end_headers()
             self.wfile.write(json.dumps({"data": data}).encode())
 
@@ -185,6 +190,18 @@ def uploaded(monkeypatch):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield history
         server.shutdown()
+
+
+@pytest.mark.slow
+def test_a_start_that_fails_is_tried_again_and_no_row_is_lost(uploaded):
+    Path("refusing").touch()
+    client = WandB(Path.cwd(), {"mode": "online", "project": "mine", "entity": "team"}, {}, finish_seconds=60)
+    client.write({"timesteps": 1})
+    jobs.wait_until(lambda: "is tried again" in Path("wandb/client.log").read_text(), client._client)
+    Path("refusing").unlink()
+    client.write({"timesteps": 2})
+    client.finish("finished")
+    assert [json.loads(line)["timesteps"] for line in uploaded] == [1, 2]
 
 
 @pytest.mark.slow

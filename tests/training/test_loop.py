@@ -1,5 +1,6 @@
 """The training loop with a fake agent, which shows what happens in which order. Each iteration has 4 steps."""
 
+from threading import Event
 from types import SimpleNamespace
 
 import numpy as np
@@ -82,7 +83,7 @@ def train(steps, events=None, pauses=0, loss=0.0, save_every=0, report_every=0, 
         collector=SimpleNamespace(collect=collect, envs=SimpleNamespace(finished_episodes=list)),
         curriculum=None,
         logger=SimpleNamespace(add_iteration=lambda metrics, episodes: None),
-        hooks=Hooks(users, checks=[], reporting=[FakeHook(events, "report", report_every)]),
+        hooks=Hooks(users, checks=[], reporting=[FakeHook(events, "report", report_every)], ending=Event()),
         checkpointing=FakeCheckpointing(events, save_every),
         comm=Solo(),
         stopwatch=Stopwatch(),

@@ -21,7 +21,7 @@ from oarlock.learners.method import Objective
 from oarlock.learners.off_policy.method import OffPolicyBatch, OffPolicyMethod
 from oarlock.maths.distributions import normal, split_keys, uniform_actions
 from oarlock.maths.losses import quantile_huber
-from oarlock.networks.critics import clipped_double_q, pool, truncated_quantiles
+from oarlock.networks.critics import QFunction, clipped_double_q, pool, truncated_quantiles
 from oarlock.networks.heads import DeterministicActor
 
 
@@ -106,6 +106,9 @@ class DeepDeterministicPolicyGradient(OffPolicyMethod):
             Objective(self.critic_loss, trains=("critic", "encoder")),  # as in Yarats et al. 2019
             Objective(self.actor_loss, trains=("actor",), every=self.settings.policy_delay),
         ]
+
+    def q_function(self) -> QFunction:
+        return QFunction(self.critics)
 
     def critic_loss(self, params: Params, targets: Params, batch: OffPolicyBatch) -> Loss:
         """The error of Q(s, a) towards y = r + gamma * Q_target(s', a') (eq. 4 and 5), as the mean over the critics."""

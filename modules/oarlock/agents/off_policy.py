@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from oarlock.core.errors import OarlockError
 from oarlock.core.types import Array
 from oarlock.learners.context import Context
+from oarlock.learners.keys import PROPER_NAMES
 from oarlock.learners.learner import chosen_method
 from oarlock.learners.off_policy.learner import OffPolicyLearner
 from oarlock.learners.off_policy.method import OffPolicyMethod
 from oarlock.learners.off_policy.settings import OffPolicySettings
-
-_PROPER_NAMES = {"sac": "SAC", "ddpg": "DDPG", "td3": "TD3", "tqc": "TQC", "droq": "DroQ"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +29,7 @@ class OffPolicy(OffPolicySettings):
 
 def require_bounded_box(context: Context) -> None:
     """Refuse a task whose actions are not all continuous and bounded."""
-    actions, agent = context.task.actions, _PROPER_NAMES.get(context.agent_name, f"agent={context.agent_name}")
+    actions, agent = context.task.actions, PROPER_NAMES.get(context.agent_name, f"agent={context.agent_name}")
     if actions.shape.choices:
         instead = "agent=sac or agent=ppo" if actions.shape.size == 1 else "agent=ppo"
         raise OarlockError(f"{agent} cannot drive the actions {actions.space}. Use {instead}.")

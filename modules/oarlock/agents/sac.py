@@ -22,10 +22,10 @@ from oarlock.learners.context import Context
 from oarlock.learners.method import Objective
 from oarlock.learners.off_policy.method import OffPolicyBatch, OffPolicyMethod
 from oarlock.maths.categorical import Support
-from oarlock.maths.distributions import Categoricals, uniform_actions
+from oarlock.maths.distributions import Categoricals, Distribution, SquashedGaussian, uniform_actions
 from oarlock.maths.held_noise import HeldNoise
 from oarlock.maths.losses import quantile_huber
-from oarlock.networks.critics import CategoricalCritics, clipped_double_q, pool, truncated_quantiles
+from oarlock.networks.critics import CategoricalCritics, QFunction, clipped_double_q, pool, truncated_quantiles
 from oarlock.networks.heads import Actor, SquashedActor
 
 
@@ -87,6 +87,11 @@ class SACPolicy(Policy):
         random = uniform_actions(keys, self.actor.actions, obs.get(MASK))
         return jnp.where(params.get("warming_up", False), random, distribution.sample(keys)), carry, {}
 
+    def action_distribution(
+        self, params: Params, carry: Tree, obs: Observation, first: Array
+    ) -> Distribution | SquashedGaussian:
+        return self.actor.apply(params["actor"], obs)
+
 
 @dataclass(frozen=True)
 class HeldNoisePolicy(Policy):
@@ -108,6 +113,9 @@ class HeldNoisePolicy(Policy):
         action, _ = distribution.from_noise(held.noise)
         random = uniform_actions(keys, self.actor.actions)
         return jnp.where(params.get("warming_up", False), random, action), held._asdict(), {}
+
+    def action_distribution(self, params: Params, carry: Tree, obs: Observation, first: Array) -> SquashedGaussian:
+        return self.actor.apply(params["actor"], obs)
 
 
 class SoftActorCritic(OffPolicyMethod):
@@ -155,6 +163,9 @@ class SoftActorCritic(OffPolicyMethod):
         if weights == "temperature" and self.settings.temperature_learning_rate is not None:
             return {"learning_rate": self.settings.temperature_learning_rate}
         return super().optimizer_changes(weights)
+
+    def q_function(self) -> QFunction:
+        return QFunction(self.critics)
 
     def alpha(self, params: Params) -> Array:
         """The temperature, which is the price of entropy in units of reward."""

@@ -1,94 +1,76 @@
-"""Learning curves: one panel per environment, one line and band per group of seeds."""
+"""Learning curves as data: one for each environment and group of seeds."""
 
-import math
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Literal
 
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.rcsetup import cycler
-from matplotlib.ticker import EngFormatter
+from pydantic import Field
 
-from oarlock.analysis.runs import LoggedRun, grouped, require_column, with_values
-from oarlock.analysis.statistics import mean_and_margin
-from oarlock.core.errors import OarlockError
-from oarlock.stores.files import writing
+from oarlock.analysis.groups import groups_of, warn_of_few_seeds
+from oarlock.analysis.metrics import within_range
+from oarlock.analysis.runs import LoggedRun, Series, require_column, with_values
+from oarlock.analysis.statistics import Band, summarize
 
-_X_AXES = {"steps": ("timesteps", "environment steps"), "time": ("time/total", "wall time (s)")}
-_Y_NAMES = {"reward": "evaluation return", "train/reward_mean": "training return", "success_rate": "success rate"}
-_STYLE: Any = {
-    "axes.prop_cycle": cycler(linestyle=["-", "--", ":"])
-    # Okabe and Ito's colours, which people with any common colour blindness can tell apart.
-    * cycler(color=["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]),
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.grid": True,
-    "axes.axisbelow": True,
-    "grid.alpha": 0.25,
-    "font.size": 9,
-    "legend.frameon": False,
-    "text.parse_math": False,  # a $ in a name is text
-    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
-    "svg.fonttype": "none",
-    "savefig.dpi": 200,
-}
+X_COLUMNS = {"steps": "timesteps", "time": "time/total"}
 
 
-@contextmanager
-def panels(path: Path, count: int) -> Iterator[list[Any]]:
-    """Yield the `count` axes of a new figure, in rows of three, and save it to `path` when the block ends."""
-    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise OarlockError(f"{path} must end in .png, .svg or .pdf.")
-    columns, rows = min(count, 3), math.ceil(count / 3)
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure((3.3 * columns + 0.9, 2.9 * rows), layout="constrained")
-        yield [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
-        with writing(path) as scratch:
-            figure.savefig(scratch, bbox_inches="tight")
+@dataclass(frozen=True)
+class CurveOptions:
+    """How logged rows become curves."""
+
+    metric: str | None = None  # None is reward, or train/reward_mean if too few evaluations were made for a curve
+    x: Literal["steps", "time"] = "steps"
+    points: Annotated[int, Field(ge=2, le=10_000)] = 100
+    smooth: Annotated[int, Field(ge=1, le=10_000)] = 1
+    band: Band = "bootstrap"
+    labels: dict[str, str] = field(default_factory=dict)
 
 
-def plot(runs: Sequence[LoggedRun], path: Path, metric: str | None = None, x: str = "steps", points: int = 100) -> None:
-    """Save the runs' learning curves to `path`, with a panel for each environment and a line for each group of seeds.
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """The learning curve of one group of seeds on one environment. `oarlock.curves` returns a list of these."""
 
-    The default metric is `reward`, or `train/reward_mean` if too few evaluations were made for a curve.
-    """
-    x_column, x_name = _X_AXES[x]
-    require_column(runs, metric or x_column)
-    series = {run: run.series(x_column, metric or "reward") for run in runs}
-    if metric is None:
-        metric = "reward" if max(len(y) for _, y in series.values()) > 2 else "train/reward_mean"
-        series = series if metric == "reward" else {run: run.series(x_column, metric) for run in runs}
-    groups = grouped(list(with_values(series, metric)))
-    labels = sorted({label for by_label in groups.values() for label in by_label})
-    styles = dict(zip(labels, _STYLE["axes.prop_cycle"](), strict=False))
-    with panels(path, len(groups)) as all_axes:
-        lines = {}
-        for axes, (env, by_label) in zip(all_axes, groups.items(), strict=True):
-            for label, seeds in by_label.items():
-                grid, mean, margin = aggregate([series[run] for run in seeds], points)
-                (lines[label],) = axes.plot(grid, mean, lw=1.4, marker="o" if len(grid) < 3 else "", **styles[label])
-                axes.fill_between(grid, mean - margin, mean + margin, color=styles[label]["color"], alpha=0.18, lw=0)
-            axes.set(title=env, xlabel=x_name, ylabel=_Y_NAMES.get(metric, metric), xlim=(0, None))
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        names = [f"{label} ({_count(groups, label)})" for label in lines]
-        across = max(1, 45 * min(len(groups), 3) // (8 + max(map(len, names))))
-        all_axes[0].figure.legend(lines.values(), names, loc="upper center", bbox_to_anchor=(0.5, 0), ncols=across)
+    env: str  # as its panel's title has it
+    label: str  # as the legend has it
+    metric: str  # the log column
+    x: np.ndarray  # [point]: environment steps, or seconds
+    y: np.ndarray  # [point]: the interquartile mean over the runs, or their mean for the bands t, std and range
+    low: np.ndarray  # [point]: the band's lower end, or NaN where there is none
+    high: np.ndarray  # [point]: its upper end
+    seeds: np.ndarray  # [run, point]: each run's own values, or NaN where it has none
+    runs: tuple[Path, ...]  # their folders
 
 
-def _count(groups: dict[str, dict[str, list[LoggedRun]]], label: str) -> str:
-    fewest, *_, most = sorted([len(by_label[label]) for by_label in groups.values() if label in by_label] * 2)
-    return f"n={most}" if fewest == most else f"n={fewest} to {most}"
+def learning_curves(runs: Sequence[LoggedRun], options: CurveOptions, warn: bool = True) -> list[Curve]:
+    """The curves of these runs. With `warn`, too few seeds for the band get a warning."""
+    metric, series = _series(runs, X_COLUMNS[options.x], options.metric)
+    groups, curves = groups_of(list(series), options.labels), []
+    if warn and options.band in ("bootstrap", "t"):
+        warn_of_few_seeds(groups)
+    for group in groups:
+        x, seeds = on_one_grid([series[run] for run in group.runs], options.points)
+        seeds = smoothed(seeds, options.smooth)
+        estimate = within_range(summarize(seeds, options.band), metric, seeds)
+        curves.append(Curve(group.title, group.name, metric, x, *estimate, seeds, tuple(r.path for r in group.runs)))
+    return curves
 
 
-def aggregate(
-    series: Sequence[tuple[np.ndarray, np.ndarray]], points: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Average several runs' curves on a common grid. Return x, the mean, and half the width of its 95% interval.
+def _series(runs: Sequence[LoggedRun], x: str, metric: str | None) -> tuple[str, dict[LoggedRun, Series]]:
+    require_column(runs, metric or x)
+    series = {run: run.series(x, metric or "reward") for run in runs}
+    if metric is None and max(len(y) for _, y in series.values()) <= 2:
+        in_training = {run: run.series(x, "train/reward_mean") for run in runs}
+        if any(len(y) for _, y in in_training.values()):
+            metric, series = "train/reward_mean", in_training
+    return metric or "reward", with_values(series, metric or "reward")
 
-    Each x counts the runs that reach it. Dense runs are first averaged in at most `points` bins.
+
+def on_one_grid(series: Sequence[Series], points: int) -> tuple[np.ndarray, np.ndarray]:
+    """A common x for several runs, and their values there as [run, point], with NaN beyond a run's own ends.
+
+    Dense runs are first averaged in at most `points` bins.
     """
     start, end = min(x[0] for x, _ in series), max(x[-1] for x, _ in series)
     grid = np.unique(np.concatenate([x for x, _ in series]))
@@ -101,4 +83,18 @@ def aggregate(
         centres, means = (np.bincount(bins, column)[counts > 0] / counts[counts > 0] for column in (x, y))
         reached = (grid >= grid[bins[0]]) & (grid <= grid[bins[-1]])
         values.append(np.where(reached, np.interp(grid, centres, means), np.nan))
-    return grid, *mean_and_margin(np.array(values))
+    return grid, np.array(values)
+
+
+def smoothed(values: np.ndarray, window: int) -> np.ndarray:
+    """Each run's centred moving average over `window` points, rounded up to an odd number.
+
+    The window narrows towards a run's ends, so that nothing is shifted, and its first and last values stay.
+    """
+    result = values.copy()
+    for row in result if window > 1 else ():
+        (reached,) = np.nonzero(np.isfinite(row))
+        own = row[reached]
+        reaches = (min(window // 2, at, len(own) - 1 - at) for at in range(len(own)))
+        row[reached] = [own[at - reach : at + reach + 1].mean() for at, reach in enumerate(reaches)]
+    return result

@@ -1,8 +1,7 @@
-"""Run folders, their logged columns, and their grouping by the settings that differ."""
+"""Run folders and their logged columns."""
 
 import logging
 import os
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,14 +19,7 @@ log = logging.getLogger(__name__)
 
 Series = tuple[np.ndarray, np.ndarray]
 
-_UNSET = "unset"
-# Settings that do not make a run another experiment.
-_INCIDENTAL = (
-    *("seed", "run_dir", "resume", "config_dir", "tuned", "scale_with_ranks", "ranks_per_job", "max_minutes"),
-    *("hang_timeout", "device", "threads", "checksum_every", "profile", "env.workers", "agent.rollouts_on_host"),
-    *("trust", "env.exclusive", "env.identify", "preset"),
-    *("log", "eval", "video", "checkpoint", "wandb"),
-)
+UNSET = "unset"
 
 
 @dataclass(frozen=True)
@@ -59,20 +51,34 @@ class LoggedRun:
         """
         if key in self.settings:
             return self.settings[key]
-        return "on" if any(name.startswith(f"{key}.") for name in self.settings) else _UNSET
+        return "on" if any(name.startswith(f"{key}.") for name in self.settings) else UNSET
 
     def series(self, x: str, y: str) -> Series:
         """The columns `x` and `y` of progress.csv, in the rows that have both, sorted by `x`."""
         x_column = self.column(x)
         y_column = self.column(y)
-        if not (self._header and x_column and y_column):
+        if not (x_column and y_column):
             return np.zeros(0), np.zeros(0)
-        ended = self.status in ("finished", "stopped")
-        logged = Table(self._table, self._header, ended)
+        logged = self._read()
         table = np.column_stack([logged.column(x_column), logged.column(y_column)])
         table = table[np.isfinite(table).all(axis=1)]
         table = table[table[:, 0].argsort(stable=True)]
         return table[:, 0], table[:, 1]
+
+    def history(self) -> dict[str, np.ndarray]:
+        """Every column of progress.csv, with NaN for an empty cell."""
+        rows = self._read().rows()
+        return {name: np.array([row.get(name, np.nan) for row in rows], float) for name in self.columns if name}
+
+    def last_row(self) -> dict[str, float]:
+        """The cells of the last row of progress.csv that have a value. Without rows it is empty."""
+        rows = self._read().rows() if self._header else []
+        return rows[-1] if rows else {}
+
+    def _read(self) -> Table:
+        if not self._header:
+            raise OarlockError(f"The run in {self.path} has no progress.csv. It needs csv in log.formats.")
+        return Table(self._table, self._header, ended=self.status in ("finished", "stopped"))
 
     @property
     def _table(self) -> Path:
@@ -122,33 +128,3 @@ def require_column(runs: Sequence[LoggedRun], name: str) -> None:
         raise OarlockError("None of these runs has a progress.csv. It needs csv in log.formats.")
     if not any(run.column(name) for run in runs):
         raise OarlockError(f"None of these runs has a column {name}. {suggest(name, columns)}")
-
-
-def grouped(runs: Sequence[LoggedRun]) -> dict[str, dict[str, list[LoggedRun]]]:
-    """Group runs by environment, then by a label: the agent, and each setting that differs between its runs there."""
-    families = defaultdict(list)
-    for run in runs:
-        families[str(run.settings["env.id"]), str(run.settings["agent.name"])].append(run)
-    groups: dict[str, dict[str, list[LoggedRun]]] = defaultdict(lambda: defaultdict(list))
-    for (env, agent), family in sorted(families.items()):
-        keys = _differing(family)
-        for run in family:
-            settings = [f"{key.removeprefix('agent.')}={run.setting(key)}" for key in keys]
-            groups[env][" ".join([agent, *settings])].append(run)
-    return {env: dict(sorted(by_label.items())) for env, by_label in groups.items()}
-
-
-def _differing(runs: Sequence[LoggedRun]) -> list[str]:
-    keys = {
-        key for run in runs for key in run.settings if not f"{key}.".startswith(tuple(f"{k}." for k in _INCIDENTAL))
-    }
-    keys.discard("env.kwargs")  # which stands there only when it is empty
-    if all(run.settings.get("schedule_steps") == run.settings.get("total_steps") for run in runs):
-        keys.discard("schedule_steps")
-
-    def differs(key: str) -> bool:
-        """Any other key that a run lacks did not exist when it was made."""
-        values = [value for run in runs if (value := run.setting(key)) != _UNSET or key.startswith("env.kwargs.")]
-        return any(value != values[0] for value in values)
-
-    return sorted(filter(differs, keys))

@@ -1,11 +1,13 @@
-"""Tables for a terminal, a page or a spreadsheet, in which names stay text."""
+"""Tables for a terminal, a page, a paper or a spreadsheet, in which names stay text."""
 
 import csv
 import io
 import re
 import shutil
 import sys
+import unicodedata
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import rich.box
 import rich.console
@@ -13,6 +15,30 @@ import rich.table
 import rich.text
 
 Cell = str | int | float | None
+
+_IN_LATEX = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[*`"},  # which would be part of a line break before them, or of a ligature
+    **{sign: f"${sign}$" for sign in "<>|"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", '"': r"\texttt{\char34}"},
+    **{"\u00b1": r"$\pm$", "\u2212": "$-$", "\u00d7": r"$\times$", "\u2264": r"$\leq$", "\u2265": r"$\geq$"},
+    **{letter: rf"$\{unicodedata.name(letter).split()[-1].lower()}$" for letter in "αβγδεζηθικμνξπρστυφχψω"},
+    **{letter: rf"$\{unicodedata.name(letter).split()[-1].title()}$" for letter in "ΓΔΘΞΠΣΦΨΩ"},
+    **{"λ": r"$\lambda$", "Λ": r"$\Lambda$"},  # which Unicode spells lamda
+}
+# Within a document, LaTeX has made the command \@nodocument do nothing.
+_LATEX_START = r"""% This table needs no packages. Compile it by itself, or \input it into a paper.
+\expandafter\ifx\csname @nodocument\endcsname\relax\def\afterthistable{}\else
+\documentclass{article}\hoffset=-1in\textwidth=7in\def\afterthistable{\end{document}}\begin{document}\fi"""
+
+
+class Table(NamedTuple):
+    """A table's header and rows, with what only LaTeX shows."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    text_columns: int | None = None  # how many of the first columns are aligned left; None is those that hold text
+    over_numbers: str = ""  # a heading over the columns after the first one of numbers
 
 
 def render(header: Sequence[str], rows: Sequence[Sequence[Cell]], format: str) -> str:
@@ -35,6 +61,28 @@ def render(header: Sequence[str], rows: Sequence[Sequence[Cell]], format: str) -
         width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
         rich.console.Console(file=text, width=width).print(table)
     return text.getvalue()
+
+
+def as_latex(table: Table) -> str:
+    """Format a table as a LaTeX file."""
+    columns = list(zip(table.header, *table.rows, strict=True))
+    is_text = [any(isinstance(cell, str) for cell in cells) for _, *cells in columns]
+    if table.text_columns is not None:
+        is_text = [at < table.text_columns for at in range(len(columns))]
+    head, *body = (" & ".join(map(_no_latex, row)) + r" \\" for row in (table.header, *table.rows))
+    thick, thin = (rf"\noalign{{\smallskip\hrule height {width}em\smallskip}}" for width in (0.08, 0.04))
+    over = []
+    if table.over_numbers:
+        before = sum(is_text) + 1
+        over = [rf"{'& ' * before}\multicolumn{{{len(columns) - before}}}{{c}}{{{_no_latex(table.over_numbers)}}} \\"]
+    start = rf"\begin{{tabular}}{{{''.join('l' if text else 'r' for text in is_text)}}}"
+    lines = [_LATEX_START, start, thick, *over, head, thin, *body, thick, r"\end{tabular}\afterthistable"]
+    return "\n".join(lines) + "\n"
+
+
+def _no_latex(cell: Cell) -> str:
+    text = _readable(cell) if isinstance(cell, str) else re.sub("^-", "\u2212", _readable(cell))
+    return re.sub("-(?=-)", "-{}", "".join(_IN_LATEX.get(letter, letter) for letter in text))
 
 
 def _readable(cell: Cell) -> str:

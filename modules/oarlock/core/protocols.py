@@ -45,7 +45,11 @@ class Stateful(Protocol):
 
 
 class Policy(Protocol):
-    """A pure function from observations to actions. It must be a dataclass, so that a model file can describe it."""
+    """A pure function from observations to actions. It must be a dataclass, so that a model file can describe it.
+
+    A loaded model can be looked into if its policy also has `action_distribution(params, carry, obs, first)`, which
+    returns a `Distribution`, and `state_value(params, carry, obs, first)`, which returns values [n].
+    """
 
     def initial_carry(self, n: int) -> Tree:
         """What the policy remembers for each of `n` environments before their first step, or `()` if nothing."""
@@ -67,6 +71,7 @@ class AgentDefaults:
 
     tolerates_odd_info = False  # whether one of the `info_fields` may arrive in another form, and then counts as NaN
     clips: Callable[[], Mapping[str, np.ndarray]] | None = None  # a method that gives RGB videos of its own, by name
+    q_function: Any = None  # a `QFunction`, with which a loaded model gives Q-values
     replay_bytes: int = 0  # the memory that this rank's stored experience takes, for the logs
     is_behind: bool = False  # whether the last iteration has more to learn; the same on every rank
 

@@ -8,7 +8,6 @@ import dataclasses
 import functools
 import inspect
 import operator
-import pkgutil
 import types
 import typing
 from collections.abc import Iterator, Mapping
@@ -16,6 +15,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
+from oarlock.core import objects
 from oarlock.core.errors import OarlockError, suggest
 
 T = TypeVar("T")
@@ -33,10 +33,20 @@ _FLAX_FIELDS = ("parent", "name")
 def locate(name: str, key: str) -> Any:
     """Import the object with the dotted `name`. `key` is the config key that gave the name, for the error message."""
     try:
-        return pkgutil.resolve_name(name)
+        return objects.find(name)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
+        if objects.is_transient(name):
+            raise OarlockError(f"{key}={name} {objects.NOT_IMPORTABLE}. {_how_to_supply(key)}") from error
         hint = " Work in its folder, or put that on PYTHONPATH." if isinstance(error, ModuleNotFoundError) else ""
         raise OarlockError(f"{key}={name} cannot be imported: {error}.{hint}") from error
+
+
+def _how_to_supply(key: str) -> str:
+    if key.startswith(("policy", "q_function")):  # the entries of a model's card
+        return "Define that class again in a program, and open the model there with oarlock.load_policy."
+    setting = key.removesuffix(f".{TARGET}").partition("[")[0]
+    without = f" {setting}=[] goes on without it." * (setting in ("hooks", "log.sinks"))
+    return f"From Python, pass {setting} again. On the command line, put it into a module and name that.{without}"
 
 
 def build(values: Mapping[str, Any], key: str, kind: type[T] | None = None) -> T:
@@ -65,7 +75,7 @@ def describe(value: Any, named: bool = True) -> Any:
     """JSON values from which `build` makes `value` again. Without `named`, the caller must know the type."""
     if dataclasses.is_dataclass(value):
         kind, hints = type(value), _hints(type(value))
-        target = {TARGET: f"{kind.__module__}.{kind.__qualname__}"} if named else {}
+        target = {TARGET: objects.class_name(kind)} if named else {}
         parts = {name: getattr(value, name) for name in _fields(kind)}
         # A default that JSON cannot hold, such as a network's activation function, needs no description.
         parts = {name: x for name, x in parts.items() if not (callable(x) and x is _fields(kind)[name].default)}

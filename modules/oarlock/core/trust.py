@@ -27,22 +27,22 @@ _INSTALLED = (
 class _Guard:
     """A finder of modules that finds none, and refuses those in the folders that were opened."""
 
-    def __init__(self, how_to_trust: str) -> None:
+    def __init__(self, trust: bool, how_to_trust: str) -> None:
         self.folders: set[Path] = set()
-        self._how_to_trust = how_to_trust
+        self.trust, self.how_to_trust = trust, how_to_trust
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> None:
         spec = PathFinder.find_spec(name, path) if self.folders and name not in sys.builtin_module_names else None
         if not (spec and spec.origin):  # a folder without an __init__.py has no code of its own
             return
         forms = written, _ = _forms(Path(spec.origin))
-        if written.parent.resolve() == Path.cwd() or any(map(written.is_relative_to, _INSTALLED)):
+        if written.parent.resolve() == Path.cwd() or is_installed(written):
             return
         for folder in self.folders:
             if any(form.is_relative_to(folder) for form in forms):
                 raise OarlockError(
                     f"The module {name} would run {spec.origin}, which came with what is being opened, in {folder}. "
-                    f"If you trust that code, {self._how_to_trust}."
+                    f"If you trust that code, {self.how_to_trust}."
                 )
 
 
@@ -52,7 +52,7 @@ _guards: list[_Guard] = []
 @contextlib.contextmanager
 def distrusting(trust: bool, how_to_trust: str) -> Iterator[None]:
     """Within the block, what is passed to `opening` supplies no modules, unless it is trusted."""
-    guard: Any = _Guard(how_to_trust)
+    guard: Any = _Guard(trust, how_to_trust)
     _guards.append(guard)
     if not trust:
         sys.meta_path.insert(0, guard)
@@ -74,6 +74,17 @@ def opening(path: Path, is_collection: bool = False) -> None:
         if not (is_collection and Path.cwd().is_relative_to(form)):
             folders.append(form)
         _guards[-1].folders.update(folders)
+
+
+def require_trust(reason: str) -> None:
+    """Refuse to go on, for this `reason`, unless the user has said to trust what is being opened."""
+    if _guards and not _guards[-1].trust:
+        raise OarlockError(f"{reason} If you trust that file, {_guards[-1].how_to_trust}.")
+
+
+def is_installed(file: Path) -> bool:
+    """Whether a file belongs to Python, to an installed package or to Oarlock itself."""
+    return any(map(file.is_relative_to, _INSTALLED))
 
 
 def _is_run_or_sweep(folder: Path) -> bool:

@@ -1,12 +1,14 @@
 """What each training episode is: its seed, its task, and where it is cut short."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.envs.curriculum import CurriculumTasks
+from oarlock.envs.infos import Reduction
 from oarlock.envs.settings import EnvSettings
 from oarlock.envs.task import Task
 
@@ -25,6 +27,7 @@ class Plan:
     seed: int
     curriculum: CurriculumTasks | None = None
     lenient_info: bool = False  # an info field of the wrong form is marked, and not refused
+    reductions: Mapping[str, Reduction] = field(default_factory=dict)  # of info fields, as log.info has them
 
     def __post_init__(self) -> None:
         env = self.task.settings

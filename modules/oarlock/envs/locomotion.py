@@ -96,4 +96,6 @@ def quick_step(env: gymnasium.Env) -> Callable[[np.ndarray], Outcome] | None:
     """
     if type(env) is not TimeLimit or not (kind := _BY_MODULE.get(type(env.env).__module__)):
         return None
-    return kind(env).step if helper() and env.env.spec and not env.env.spec.kwargs else None
+    spec = env.env.spec  # an entry point of the user's own may have given arguments that the spec does not show
+    is_default = spec and not spec.kwargs and str(spec.entry_point).partition(":")[0] in _BY_MODULE
+    return kind(env).step if helper() and is_default else None

@@ -1,4 +1,4 @@
-"""From an id to a Gymnasium environment."""
+"""From an id, a class or a factory to a Gymnasium environment."""
 
 import contextlib
 import dataclasses
@@ -6,11 +6,13 @@ import importlib
 import inspect
 import io
 import re
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from oarlock.core import objects
 from oarlock.core.errors import OarlockError, suggest
 
 # Modules that register their ids on import, and the extras that install them.
@@ -20,10 +22,42 @@ _REGISTRARS = (
 )
 
 
+class OwnSpec(EnvSpec):
+    """The spec of a class or a factory that is not registered."""
+
+
 def find(env_id: str) -> EnvSpec:
     """The Gymnasium spec of an environment id, with Gymnasium's order-enforcing and checking wrappers turned off."""
+    if maker := own_maker(env_id):
+        return OwnSpec("Own", entry_point=maker)
     # Each wrapper costs a call per step, and we never step before a reset.
     return dataclasses.replace(_registered(env_id), order_enforce=False, disable_env_checker=True)
+
+
+def own_maker(env_id: str) -> Callable[..., Any] | None:
+    """The class or the factory that MODULE:NAME or MODULE.NAME stands for, unless NAME is a registered id."""
+    if objects.is_lent(env_id):
+        return objects.find(env_id)
+    if not re.fullmatch(r"\w+(\.\w+)*[.:]\w+(\.\w+)*", env_id):
+        return None
+    try:
+        maker = objects.find(env_id)
+    except (ImportError, AttributeError, ValueError):  # looking for the id will explain that
+        return None
+    return maker if callable(maker) and not is_registered(env_id.rpartition(":")[2]) else None
+
+
+def is_factory(env_id: str) -> bool:
+    """Whether an id stands for something to call that is no `gymnasium.Env` class, and so might do anything."""
+    maker = own_maker(env_id)
+    return maker is not None and not (isinstance(maker, type) and issubclass(maker, gymnasium.Env))
+
+
+def is_registered(name: str) -> bool:
+    """Whether Gymnasium knows an environment of this name, with any version."""
+    return any(
+        name in (spec.id, f"{spec.id}".removesuffix(f"-v{spec.version}")) for spec in gymnasium.registry.values()
+    )
 
 
 def computes_goal_rewards(env_id: str) -> bool:
@@ -43,6 +77,8 @@ def make(spec: EnvSpec, kwargs: dict[str, Any], preprocess: bool, press_fire: bo
     For an Atari game, `preprocess` adds the standard preprocessing and a stack of four frames, and `press_fire` begins
     each episode with FIRE.
     """
+    if isinstance(spec, OwnSpec):
+        return _make_own(spec.entry_point, kwargs)
     if spec.entry_point != "ale_py.env:AtariEnv":
         return gymnasium.make(spec, **kwargs)
     import ale_py
@@ -56,6 +92,20 @@ def make(spec: EnvSpec, kwargs: dict[str, Any], preprocess: bool, press_fire: bo
     env = gymnasium.wrappers.AtariPreprocessing(env, frame_skip=skip)
     env = gymnasium.wrappers.FrameStackObservation(_PressingFire(env) if press_fire else env, 4)
     env.metadata = env.metadata | {"render_fps": 60 / skip}
+    return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
+
+
+def _make_own(maker: Any, kwargs: dict[str, Any]) -> gymnasium.Env:
+    """As `gymnasium.make` does, this takes `max_episode_steps`. A maker need not take `render_mode`."""
+    limit = kwargs.pop("max_episode_steps", None)
+    parameters = inspect.signature(maker).parameters.values()
+    takes_mode = any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
+    later_mode = None if takes_mode else kwargs.pop("render_mode", None)
+    env = maker(**kwargs)
+    if not isinstance(env, gymnasium.Env):
+        raise OarlockError(f"env= must make one gymnasium.Env, and this one made a {type(env).__name__}.")
+    if later_mode:
+        env.unwrapped.render_mode = later_mode
     return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
 
 
@@ -92,8 +142,18 @@ def _registered(env_id: str) -> EnvSpec:
     newest = max(versions, key=lambda spec: spec.version or 0, default=None)
     if newest and name == family:
         return newest
+    if objects.is_transient(env_id):
+        raise OarlockError(
+            f"The environment {env_id} {objects.NOT_IMPORTABLE}. From Python, pass it again as env=. On the command "
+            "line, put it into a module and name that: --env MODULE:CLASS to eval and play, env=MODULE:CLASS to train."
+        )
     if name.endswith(("-MinAtar", "-bsuite", "-misc")):
         raise OarlockError(f"{name} is one of gymnax's environments, so it needs env.backend=jax.")
     hint = "" if module or newest else f" If a package registers it when imported, type env=PACKAGE:{name}."
-    nearest = suggest(name, [newest.id] if newest else gymnasium.registry)
+    nearest = suggest(name, [newest.id] if newest else [*gymnasium.registry, *_classes_in(module)])
     raise OarlockError(f"Unknown environment {name}. {nearest}{hint}")
+
+
+def _classes_in(module: str) -> list[str]:
+    members = vars(importlib.import_module(module)) if module else {}
+    return [name for name, x in members.items() if isinstance(x, type) and issubclass(x, gymnasium.Env)]

@@ -1,13 +1,14 @@
-"""The env.* settings, as typed and as a saved file has them."""
+"""The env.* settings."""
 
 import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from oarlock.core.errors import OarlockError
-from oarlock.core.settings import TARGET, Count, Whole, build, locate
+from oarlock.core.objects import is_transient
+from oarlock.core.settings import TARGET, Count, Whole
 
 NO_ENVIRONMENT = "none"
 PETTINGZOO = "pettingzoo:"  # what the id of an environment of many agents begins with
@@ -36,11 +37,23 @@ class EnvSettings:
     exclusive: bool = False
     identify: bool = False
     press_fire: bool | None = None  # None is as each back end did before there was a choice
+    train_wrappers: list[dict[str, Any]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        if self.backend in ("envpool", "jax") and (self.wrappers or self.id.startswith(PETTINGZOO)):
-            what = "apply env.wrappers" if self.wrappers else "run PettingZoo's environments"
+        wrappers = [*self.wrappers, *self.train_wrappers]
+        if not self.steps_in_python and (wrappers or self.id.startswith(PETTINGZOO)):
+            key = "env.wrappers" if self.wrappers else "env.train_wrappers"
+            what = f"apply {key}" if wrappers else "run PettingZoo's environments"
             raise OarlockError(f"env.backend={self.backend} cannot {what}. Use sync or process.")
+
+    def require_importable(self) -> None:
+        """Refuse an environment or a wrapper that a worker process could not import."""
+        wrappers = [wrapper.get(TARGET) for wrapper in (*self.wrappers, *self.train_wrappers)]
+        for name in filter(is_transient, (self.id, *wrappers)):
+            raise OarlockError(
+                f"The workers of env.backend=process cannot import {name}, which a notebook, a script or a function "
+                "has defined. Put it into a module, or use env.backend=sync."
+            )
 
     @property
     def steps_in_python(self) -> bool:
@@ -71,17 +84,3 @@ class EnvSettings:
             "backend": backend or self.backend,
         }
         return dataclasses.replace(self, **changes, dataset=None)
-
-
-def stored_settings(values: dict[str, Any]) -> EnvSettings:
-    """Build `EnvSettings` from the values in a saved model or a recorded episode.
-
-    The file may be a stranger's, so it can name only wrapper classes as wrappers, and not just any function.
-    """
-    settings = build(values | {TARGET: f"{__name__}.EnvSettings"}, "env", EnvSettings)
-    base = "pettingzoo.ParallelEnv" if settings.id.startswith(PETTINGZOO) else "gymnasium.Wrapper"
-    for wrapper in settings.wrappers:
-        kind = locate(wrapper[TARGET], f"env.wrappers.{TARGET}")
-        if not (isinstance(kind, type) and issubclass(kind, locate(base, "env.wrappers"))):
-            raise OarlockError(f"A saved file can name only subclasses of {base}, and not {wrapper[TARGET]}.")
-    return settings

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from oarlock.envs.datasets import Dataset
     from oarlock.envs.functional import Functional
 
+_TRAINING_ROLES = ("train", "hindsight")  # whose instances have env.train_wrappers
 _GYMNASIUMS_SIMULATORS = tuple(f"gymnasium.envs.{name}." for name in ("box2d", "classic_control", "mujoco", "toy_text"))
 
 
@@ -47,6 +48,7 @@ class Task:
         self.home = launched()[1] if home is None else home
         self.functional: Functional | None = None
         self._masks: Masks | None = None
+        self._last_made: Any = None  # by a factory
         self.dataset: Dataset | None = None
         if settings.dataset:
             from oarlock.envs import datasets
@@ -87,6 +89,20 @@ class Task:
             self.has_normalizers = bool(statistics_in(carryover.state()))
         if limits := self._time_limits_of(env):
             self.time_limit, self.longest_episode = min(limits), limits[0]
+        if settings.train_wrappers:
+            self._check_train_wrappers(env)
+
+    def _check_train_wrappers(self, plain: gymnasium.Env) -> None:
+        """Refuse wrappers after which the policy would not fit the `plain` environment, in which it is evaluated."""
+        with contextlib.closing(self._make_unchecked(Place("probe", self.home), {}, for_training=True)) as env:
+            Carryover(env).check()
+            added = statistics_in(Carryover(env).state()).keys() - statistics_in(Carryover(plain).state()).keys()
+        normalizes = any(gymnasium.wrappers.NormalizeObservation.__name__ in name for name in added)
+        if normalizes or (env.observation_space, env.action_space) != (plain.observation_space, plain.action_space):
+            raise OarlockError(
+                "env.train_wrappers cannot normalize observations or change a space, since evaluation does without "
+                "them. Put such a wrapper into env.wrappers."
+            )
 
     @property
     def is_plain_gymnasium(self) -> bool:
@@ -94,13 +110,14 @@ class Task:
         settings, spec = self.settings, self._spec
         if spec is None or not str(spec.entry_point).startswith(_GYMNASIUMS_SIMULATORS):
             return False
-        return not (settings.wrappers or spec.additional_wrappers or "render_mode" in settings.kwargs | spec.kwargs)
+        is_wrapped = settings.wrappers or settings.train_wrappers or spec.additional_wrappers
+        return not (is_wrapped or "render_mode" in settings.kwargs | spec.kwargs)
 
     def make(self, place: Place | None = None, /, **kwargs: Any) -> Checked:
         """A new instance, whose results are checked. `kwargs` join those of the settings."""
         place = place or Place("probe", self.home)
         try:
-            env = self._make_unchecked(place, kwargs)
+            env = self._make_unchecked(place, kwargs, for_training=place.role in _TRAINING_ROLES)
         except Exception as error:
             if kwargs or not self.settings.steps_in_python:
                 raise
@@ -111,7 +128,7 @@ class Task:
             ) from error
         return self._checked(env, place)
 
-    def _make_unchecked(self, place: Place, kwargs: dict[str, Any]) -> gymnasium.Env:
+    def _make_unchecked(self, place: Place, kwargs: dict[str, Any], for_training: bool = False) -> gymnasium.Env:
         settings = self.settings
         if settings.backend == "envpool":
             from oarlock.envs.pool_env import PoolEnv
@@ -123,9 +140,14 @@ class Task:
             return FunctionalEnv(self.functional, **kwargs)
         kwargs = with_tuples(settings.kwargs | kwargs) | (place._asdict() if settings.identify else {})
         if self._make_parallel:
-            return multi_agent.MultiAgentEnv(self._wrapped(self._make_parallel(**kwargs)), settings.id)
+            return multi_agent.MultiAgentEnv(self._wrapped(self._make_parallel(**kwargs), for_training), settings.id)
         assert self._spec
-        return self._wrapped(registry.make(self._spec, kwargs, settings.preprocess, bool(settings.press_fire)))
+        env = registry.make(self._spec, kwargs, settings.preprocess, bool(settings.press_fire))
+        if isinstance(self._spec, registry.OwnSpec) and not settings.exclusive:
+            if env.unwrapped is self._last_made:
+                raise ValueError("it gave the same instance again, where each call must make a new one")
+            self._last_made = env.unwrapped
+        return self._wrapped(env, for_training)
 
     def _checked(self, env: gymnasium.Env, place: Place) -> Checked:
         any_mask = self.settings.masks and bool(self.actions.shape.choices)
@@ -176,9 +198,11 @@ class Task:
         info = env.step(self.commands(self.actions.zeros(self.agents_per_env))[0])[4]
         return next(iter(env.env.last_infos.values())) if self.agents else info
 
-    def _wrapped(self, env: Any) -> Any:
-        for number, wrapper in enumerate(self.settings.wrappers):
-            key = f"env.wrappers[{number}]"
+    def _wrapped(self, env: Any, for_training: bool) -> Any:
+        wrappers = {f"env.wrappers[{n}]": each for n, each in enumerate(self.settings.wrappers)}
+        if for_training:
+            wrappers |= {f"env.train_wrappers[{n}]": each for n, each in enumerate(self.settings.train_wrappers)}
+        for key, wrapper in wrappers.items():
             if TARGET not in wrapper:
                 raise OarlockError(f"{key} needs a {TARGET}, such as gymnasium.wrappers.TimeAwareObservation.")
             arguments = {name: with_tuples(value) for name, value in wrapper.items() if name != TARGET}
@@ -200,6 +224,8 @@ class Task:
             reason = str(error).partition(" was raised from the environment creator")[0]
             if self.settings.identify and isinstance(error, TypeError):
                 raise OarlockError(f"With env.identify, {self.name} must take slot and role: {reason}") from error
+            if isinstance(self._spec, registry.OwnSpec) and "required positional argument" in reason:
+                raise OarlockError(f"{self.name} needs arguments, which go into env.kwargs: {reason}.") from error
             if not self.settings.kwargs:
                 raise
             hint = "\nTo give a tuple, write it in round brackets, as (3,4)." * ("tuple" in reason)

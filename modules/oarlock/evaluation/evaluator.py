@@ -19,7 +19,7 @@ from oarlock.envs.episodes import evaluation_seed
 from oarlock.envs.spaces.nested import map_leaves
 from oarlock.envs.task import Task
 from oarlock.evaluation.findings import Findings
-from oarlock.maths.statistics import mean_and_std
+from oarlock.maths.statistics import extremes, mean_and_std
 from oarlock.rollout.acting import CompiledPolicy
 
 log = logging.getLogger(__name__)
@@ -247,7 +247,7 @@ class Evaluator:
 
 
 def scores_of(episodes: Sequence[Episode]) -> dict[str, float]:
-    """The `eval/*` log columns for some episodes: the mean and standard deviation of return, length and success."""
+    """The `eval/*` log columns for some episodes, which sum up their returns, lengths and successes."""
     measures: dict[str, Sequence[float]] = {
         "reward": [episode.reward for episode in episodes],
         "length": [episode.length for episode in episodes],
@@ -257,4 +257,4 @@ def scores_of(episodes: Sequence[Episode]) -> dict[str, float]:
     for name, values in measures.items():
         if values:
             scores[f"eval/{name}_mean"], scores[f"eval/{name}_std"] = mean_and_std(values)
-    return scores
+    return scores | extremes("eval/reward", measures["reward"]) | extremes("eval/length", measures["length"])

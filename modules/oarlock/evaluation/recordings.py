@@ -10,8 +10,9 @@ from oarlock.core.errors import OarlockError
 from oarlock.core.plain import to_plain
 from oarlock.core.settings import describe
 from oarlock.envs.carryover import Carryover, Statistics
-from oarlock.envs.settings import EnvSettings, stored_settings
+from oarlock.envs.settings import EnvSettings
 from oarlock.envs.spaces.nested import map_leaves
+from oarlock.envs.stored import stored_settings
 from oarlock.evaluation.evaluator import ActionLog, Watcher
 from oarlock.stores.files import DamagedError, read_json, writing
 
@@ -31,10 +32,11 @@ def write_recording(
 class RecordedEpisode:
     """An episode that `write_recording` has saved, read from its file so that it can be played again."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, typed_env: str | None = None) -> None:
+        """`typed_env` takes the place of the environment that the file names."""
         self._path, stored = path, read_json(path, FORMAT)
         try:
-            self.env = stored_settings(stored["env"])
+            self.env = stored_settings(stored["env"], typed_env).elsewhere(typed_env, {})
             self._normalizers = dict(stored.get("normalizers", {}))
             self._seed = int(stored["seed"])
             self._steps = list(zip(stored["actions"], map(float, stored["rewards"]), strict=True))

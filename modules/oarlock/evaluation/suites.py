@@ -117,6 +117,7 @@ class SuiteEvaluator:
             settings = {
                 key: x for key, x in settings.items() if x or key not in ("exclusive", "identify", "press_fire")
             }
+            del settings["train_wrappers"]
             settings |= {"search": self._eval_options.simulations} if self._eval_options.simulations else {}
             task = self.suite.name, name, category_of(name) if self.suite.name else "", entry.env.id, settings
             records.append(

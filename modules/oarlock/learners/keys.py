@@ -16,6 +16,11 @@ SHARED_WEIGHTS = ("normalizer", "encoder", "memory")
 # What a message names when a model's weights do not fit a new run.
 SHAPING_KEYS = "agent.network, critic_network, encoder, critic_only, method and normalize_observations"
 ABBREVIATION = ("lr", "learning_rate")  # which users type, for the hint at an unknown key
+# The bundled agents, as their papers spell them.
+PROPER_NAMES = {
+    **{name: name.upper() for name in ("ppo", "sac", "ddpg", "td3", "tqc", "diamond")},
+    **{"droq": "DroQ", "ppo_lstm": "PPO (LSTM)", "ppo_search": "PPO (search)", "ddpg_plappert": "DDPG (Plappert)"},
+}
 DISCOUNT = "gamma"  # which a model's card records under the same name
 # What makes every iteration alike: in the agent's section, and in that of each of DIAMOND's networks.
 _STEADY = {"warmup_steps": 0, "target_kl": None, "first_steps": [0, 0], "final_epochs": 0}

@@ -74,7 +74,10 @@ def _as_text(value: Any) -> Any:
 class WandB:
     """The sink that sends log rows to Weights & Biases, through a client process that cannot stall or end training."""
 
-    def __init__(self, run_dir: Path, init: dict[str, Any], config: dict[str, Any], finish_seconds: float) -> None:
+    def __init__(
+        self, run_dir: Path, init: dict[str, Any], config: dict[str, Any], finish_seconds: float, models: str = "last"
+    ) -> None:
+        """With `models="all"`, periodic models are uploaded too."""
         self._home, self._finish_seconds = run_dir / "wandb", finish_seconds
         self._home.mkdir(exist_ok=True)
         folders = {"WANDB_CACHE_DIR": str(self._home / "cache"), "WANDB_DATA_DIR": str(self._home / "data")}
@@ -90,7 +93,7 @@ class WandB:
             )
         self._warned = False
         self._unsent: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self._unsent.put({"init": _as_arguments(init), "config": config})
+        self._unsent.put({"init": _as_arguments(init), "config": config, "models": models})
         threading.Thread(target=self._send, daemon=True).start()
 
     def write(self, row: Row) -> None:

@@ -21,6 +21,7 @@ from oarlock.logs.wandb import REFUSAL
 from oarlock.stores.files import read_json, write_json
 
 FORMAT = 1
+_FIRST_PAUSE, _LONGEST_PAUSE = 2, 300  # seconds between attempts to start
 # The fields of wandb.Settings that hold, and so judge, the arguments of wandb.init.
 _FIELDS = {
     **{name: f"run_{name}" for name in ("name", "notes", "tags", "group", "job_type", "id")},
@@ -33,19 +34,21 @@ _FIELDS = {
 def main(run_dir: Path, finish_seconds: float) -> None:
     """Log the JSON lines on standard input to W&B. Once the input ends, W&B has `finish_seconds` to finish."""
     messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(messages, finish_seconds), daemon=True).start()
+    input_ended = threading.Event()
+    threading.Thread(target=_listen, args=(messages, input_ended, finish_seconds), daemon=True).start()
     with (run_dir / "wandb" / ".lock").open("a") as lock:
         # The client of a killed job may still be finishing, on another node, which flock does not always reach.
         fcntl.lockf(lock, fcntl.LOCK_EX)
-        _publish(run_dir, messages)
+        _publish(run_dir, messages, input_ended)
 
 
-def _listen(messages: queue.SimpleQueue, finish_seconds: float) -> None:
+def _listen(messages: queue.SimpleQueue, input_ended: threading.Event, finish_seconds: float) -> None:
     with os.fdopen(os.dup(0)) as lines:
         for line in lines:
             with contextlib.suppress(ValueError):  # torn by a kill
                 messages.put(json.loads(line))
     messages.put(None)
+    input_ended.set()
     time.sleep(finish_seconds)
     print(f"W&B did not finish within {finish_seconds:g} s.", flush=True)
     for child in psutil.Process().children(recursive=True):
@@ -54,7 +57,41 @@ def _listen(messages: queue.SimpleQueue, finish_seconds: float) -> None:
     os._exit(1)
 
 
-def _publish(run_dir: Path, messages: queue.SimpleQueue) -> None:
+def _started(options: dict[str, Any], input_ended: threading.Event) -> Any:
+    """Start the W&B run. A failure is tried again, at growing intervals, until once after the job has ended."""
+    import wandb
+
+    pause = _FIRST_PAUSE
+    while True:
+        is_last_attempt = input_ended.is_set()
+        try:
+            return wandb.init(**options)
+        except (wandb.errors.AuthenticationError, wandb.errors.UsageError):  # only the user can mend these
+            raise
+        except Exception as error:
+            if is_last_attempt:
+                raise
+            print(f"W&B did not start, and is tried again within {pause} s: {error}", flush=True)
+        wandb.teardown()
+        input_ended.wait(pause)
+        pause = min(2 * pause, _LONGEST_PAUSE)
+
+
+def _upload_model(run: Any, folder: Path) -> None:
+    import wandb
+
+    artifact = wandb.Artifact(f"model-{run.id}", type="model")
+    artifact.add_dir(str(folder))
+    run.log_artifact(artifact, aliases=[folder.name])
+
+
+def _models_between(run_dir: Path, after: float, until: float) -> list[Path]:
+    """The periodic models that the run has saved after one step and up to another, in their order."""
+    steps = (folder.name.removeprefix("step_") for folder in run_dir.glob("models/step_*"))
+    return [run_dir / f"models/step_{n}" for n in sorted(map(int, filter(str.isdigit, steps))) if after < n <= until]
+
+
+def _publish(run_dir: Path, messages: queue.SimpleQueue, input_ended: threading.Event) -> None:
     """Rows that W&B already has are skipped. A resumed job offers all of them again, so none is missing either."""
     import wandb
 
@@ -74,7 +111,7 @@ def _publish(run_dir: Path, messages: queue.SimpleQueue) -> None:
 
     options: dict[str, Any] = {"name": run_dir.name} | first["init"]
     options |= {"id": str(ledger["id"]), "resume": "allow", "dir": run_dir, "config": first["config"]}
-    run = wandb.init(**options)
+    run = _started(options, input_ended)
     run.define_metric("timesteps")
     run.define_metric("*", step_metric="timesteps")
     sent = ledger["timesteps"] if run.offline else run.summary.get("timesteps", 0)
@@ -86,12 +123,12 @@ def _publish(run_dir: Path, messages: queue.SimpleQueue) -> None:
             if new := [step for step in videos if sent < step <= row["timesteps"]]:
                 row["video"] = wandb.Video(str(videos[max(new)]), format="mp4")
             run.log(row)
+            for folder in _models_between(run_dir, sent, row["timesteps"]) if first["models"] == "all" else ():
+                _upload_model(run, folder)
             sent = row["timesteps"]
     for name in ("best", "final") if status == "finished" else ():
         if (run_dir / "models" / name).is_dir():
-            artifact = wandb.Artifact(f"model-{run.id}", type="model")
-            artifact.add_dir(str(run_dir / "models" / name))
-            run.log_artifact(artifact, aliases=[name])
+            _upload_model(run, run_dir / "models" / name)
     folder, offline = Path(run.dir).parent, run.offline
     run.finish(exit_code=int(status == "failed"))
     if offline:

@@ -10,6 +10,7 @@ import numpy as np
 from oarlock.core.types import ActionShape, Array
 
 _HALF_LOG_2PI = 0.5 * math.log(2 * math.pi)
+_NEARLY_1 = 1 - 1e-6
 
 
 class Distribution(Protocol):
@@ -91,7 +92,7 @@ class Gaussian(NamedTuple):
 
 
 class SquashedGaussian(NamedTuple):
-    """The tanh of a Gaussian, which keeps actions within [-1, 1]. Its entropy has no closed form."""
+    """The tanh of a Gaussian, which keeps actions within [-1, 1]."""
 
     inner: Gaussian
 
@@ -110,9 +111,25 @@ class SquashedGaussian(NamedTuple):
     def from_noise(self, noise: Array) -> tuple[Array, Array]:
         """The actions that standard normal `noise` stands for, and their log-probabilities."""
         u = self.inner.mean + jnp.exp(self.inner.log_std) * noise
-        # This is log(1 - tanh(u)^2), which would underflow. On a CPU, log is vectorized and softplus is not.
-        log_slope = 2 * (math.log(2) - jnp.abs(u) - jnp.log(1 + jnp.exp(-2 * jnp.abs(u))))
+        log_slope = _log_slope_of_tanh(u)
         return jnp.tanh(u), jnp.sum(-0.5 * jnp.square(noise) - self.inner.log_std - _HALF_LOG_2PI - log_slope, axis=-1)
+
+    def log_prob(self, action: Array) -> Array:
+        """The log-probability [batch] of each row's action. One on a bound counts as just within it."""
+        u = jnp.arctanh(jnp.clip(action, -_NEARLY_1, _NEARLY_1))
+        return self.inner.log_prob(u) - _log_slope_of_tanh(u).sum(axis=-1)
+
+    def entropy(self) -> Array:
+        """The entropy [batch], in nats. It has no closed form, so this integrates numerically, which is slow."""
+        noise = np.linspace(-6, 6, 241)
+        weights = np.exp(-0.5 * np.square(noise))
+        u = self.inner.mean[..., None] + jnp.exp(self.inner.log_std)[..., None] * noise
+        return self.inner.entropy() + jnp.sum(_log_slope_of_tanh(u) * weights / weights.sum(), axis=(-2, -1))
+
+
+def _log_slope_of_tanh(u: Array) -> Array:
+    """log(1 - tanh(u)^2), which would underflow as it stands. On a CPU, log is vectorized and softplus is not."""
+    return 2 * (math.log(2) - jnp.abs(u) - jnp.log(1 + jnp.exp(-2 * jnp.abs(u))))
 
 
 class Categoricals(NamedTuple):

@@ -95,6 +95,13 @@ def spread(moments: Moments) -> Array:
     return (moments["variance"] + 1e-8) ** 0.5
 
 
+def reward_scale(statistics: Moments) -> float:
+    """What rewards are divided by, from the saved statistics of a `ReturnScaler` or a `BoundedReturnScaler`."""
+    if "largest" not in statistics:
+        return float(spread(statistics))
+    return max(float(spread(statistics)), float(statistics["largest"]) / RETURN_LIMIT) if statistics["largest"] else 1.0
+
+
 def as_the_critic_learns_it(reward: Array, scale: Moments) -> Array:
     """Clip a reward, in the environment's units, to the limit that scaled rewards have.
 
@@ -148,7 +155,7 @@ class BoundedReturnScaler:
     @property
     def scale(self) -> float:
         """What to divide rewards by. It is 1 until there has been a reward."""
-        return max(float(spread(self._returns.moments)), self._largest / RETURN_LIMIT) if self._largest else 1.0
+        return reward_scale(self.statistics)
 
     @property
     def statistics(self) -> Moments:

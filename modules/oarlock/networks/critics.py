@@ -8,7 +8,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from oarlock.core.types import Array, Observation, Tree
+from oarlock.core.types import Array, Observation, Params, Tree
 from oarlock.maths.categorical import Support
 from oarlock.networks.heads import Network, features, linear_head
 
@@ -98,6 +98,20 @@ class CategoricalCritics(Critics):
 
     def _member(self) -> _Member:
         return _Member(self.torso, self.outputs * self.support.size, self.dropout)
+
+
+@dataclass(frozen=True)
+class QFunction:
+    """Which critics give a saved model's Q-values. For discrete actions, they must have an output for each action."""
+
+    critics: Critics
+    weights: str = "critic"  # the name of their weights
+
+    def __call__(self, params: Params, obs: Observation, action: Array) -> Array:
+        """The members' mean Q(s, a) [batch], and with quantiles the mean of those, from encoded observations."""
+        if jnp.issubdtype(action.dtype, jnp.integer):
+            return jnp.take_along_axis(self.critics(params[self.weights], obs).mean(axis=0), action, axis=-1)[:, 0]
+        return self.critics(params[self.weights], obs, action).mean(axis=(0, 2))
 
 
 def pool(values: Array, how: Pooling) -> Array:

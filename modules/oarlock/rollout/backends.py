@@ -34,7 +34,7 @@ def open_collector(
     if plan.task.dataset:
         return IdleCollector(*acting)
     if plan.task.settings.backend == "jax":
-        return CompiledCollector(CompiledEnvironments(plan.task, slots.ids, plan.seed, info_fields), *acting)
+        return CompiledCollector(CompiledEnvironments(plan, slots.ids, info_fields), *acting)
     kind = LoopedCollector if _can_loop(plan) and not info_fields else SteppedCollector
     return kind(open_stepped(plan, slots, info_fields, cores, heartbeat), *acting)
 

@@ -15,6 +15,7 @@ from typing import IO, Any, Literal
 import yaml
 
 from oarlock.core.errors import OarlockError
+from oarlock.core.objects import plain_name
 from oarlock.stores.files import DamagedError, read_json, write_json
 
 FORMAT = 1
@@ -30,7 +31,7 @@ Status = Literal["running", "finished", "stopped", "failed"]
 
 def default_run_dir(env: str, agent: str) -> Path:
     """A new path for a run that was given no `run_dir`: runs/ENV/AGENT/, then the time and a random suffix."""
-    env, agent = (re.sub(r"[^\w.-]|^\.", "_", name) for name in (env, agent))
+    env, agent = (re.sub(r"[^\w.-]|^\.", "_", plain_name(name)) for name in (env, agent))
     return Path("runs", env, agent, _new_name())
 
 

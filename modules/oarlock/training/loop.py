@@ -1,7 +1,8 @@
 """The one training loop."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from threading import Event
 from typing import NamedTuple, Protocol
 
 from oarlock.core.progress import Progress
@@ -32,6 +33,7 @@ class Hooks(NamedTuple):
     users: Sequence[Hook]  # these may change the agent
     checks: Sequence[Hook]  # these may find that the iteration should not be saved
     reporting: Sequence[Hook]  # evaluation, the log row, models and videos, which change nothing of training
+    ending: Event  # which a user's hook sets to make this iteration the last
 
 
 @dataclass
@@ -60,8 +62,7 @@ class Loop:
                 continue
             if self.hooks.users and progress.after(steps).done:
                 self.checkpointing.save(progress.paused(steps), provisional=True)
-            progress = progress.after(steps)
-            _run(self.hooks.users, progress)
+            progress = self._run_users_hooks(progress.after(steps))
             stopping = self._report(progress, stopping)
         return progress
 
@@ -83,6 +84,13 @@ class Loop:
         if self.curriculum and rollout:
             self.curriculum.add(episodes)
         return int(steps), stops > 0
+
+    def _run_users_hooks(self, progress: Progress) -> Progress:
+        """Run them, and return the progress, which is done if a hook on any rank has ended the run."""
+        _run(self.hooks.users, progress)
+        if self.hooks.users and self.comm.host_sum([self.hooks.ending.is_set()])[0] and not progress.done:
+            return replace(progress, total_steps=progress.timesteps)
+        return progress
 
     def _report(self, progress: Progress, stopping: bool) -> bool:
         """Run the reporting hooks, with the training saved first, as users' code may crash in them. Whether to stop."""

@@ -1,5 +1,6 @@
 """Collects each rank's measurements, and pools them into one log row per period."""
 
+import logging
 import math
 import time
 from array import array
@@ -12,10 +13,12 @@ from oarlock.core.progress import Progress
 from oarlock.core.protocols import Agent, Communicator, Row, Sink
 from oarlock.core.stopwatch import Stopwatch
 from oarlock.core.types import Episode, Metrics, State
-from oarlock.envs.infos import SUCCESS_KEYS
+from oarlock.envs.infos import SUCCESS_KEYS, Reduction
 from oarlock.evaluation.findings import Findings
 from oarlock.evaluation.scoreboard import Scoreboard
-from oarlock.maths.statistics import mean_and_std
+from oarlock.maths.statistics import extremes, mean_and_std
+
+log = logging.getLogger(__name__)
 
 _SUCCESS = "train/success_rate_mean"
 _SILENT = "silent "  # with an environment's id, the samples of its episodes that said nothing of success
@@ -43,8 +46,13 @@ class MetricsLogger:
         findings: Findings,
         gauges: Sequence[Callable[[], Row]] = (),
         env_ids: Sequence[str] = ("",),
+        reductions: Mapping[str, Reduction] | None = None,
     ) -> None:
-        """Every rank reads the `gauges` for each row. `env_ids` has the environment of each of a curriculum's tasks."""
+        """Every rank reads the `gauges` for each row. `env_ids` has the environment of each of a curriculum's tasks.
+
+        `reductions` are those of `log.info`.
+        """
+        self._reductions = reductions or {}
         self._scoreboard, self._findings, self._gauges, self._env_ids = scoreboard, findings, gauges, env_ids
         self._sinks: Sequence[Sink] = ()
         self.last_row: dict[str, float] = {"epoch": 0, "timesteps": 0, "episodes": 0}
@@ -85,6 +93,7 @@ class MetricsLogger:
         samples = pool(self._comm, self._samples)
         self._count_silence_as_failure(samples)
         rewards = samples.pop("reward", [])
+        self._complete_info_fields(samples, len(rewards))
         (steps_before, began), now = self._period_start, time.perf_counter()
         row = {
             "epoch": self.last_row["epoch"] + 1,
@@ -96,6 +105,9 @@ class MetricsLogger:
         row |= {name: math.fsum(values) / len(values) for name, values in samples.items()}
         if rewards:
             row["train/reward_mean"], row["train/reward_std"] = mean_and_std(rewards)
+            row |= extremes("train/reward", rewards) | extremes("train/length", samples["train/length_mean"])
+        for name in self._reductions:
+            row |= extremes(f"env/{name}", samples.get(f"env/{name}", []))
         row |= self._scoreboard.at(progress) | {
             f"time/{name}": round(s, 4) for name, s in self._stopwatch.read().items()
         }
@@ -136,6 +148,17 @@ class MetricsLogger:
         self._findings.reported_in_evaluation.update(in_evaluation)
         if self._comm.rank == 0:
             self._samples |= {name: array("d", values) for name, values in state.shared["samples"].items()}
+
+    def _complete_info_fields(self, samples: dict[str, list[float]], episodes: int) -> None:
+        """Give an episode that never had a summed field the sum 0. Warn of fields that the first episodes all lack."""
+        known = sorted(name.removeprefix("env/") for name in samples if name.startswith("env/"))
+        for name, reduction in self._reductions.items() if episodes else ():
+            if name not in known and not self.last_row["episodes"]:
+                others = f"Their last infos have {', '.join(known)}" if known else "Their last infos have no numbers"
+                log.warning(f"log.info names {name}, which no info of the first episodes has as a number. {others}.")
+            if reduction == "sum":
+                sums = samples.get(f"env/{name}", [])
+                samples[f"env/{name}"] = sums + [0.0] * (episodes - len(sums))
 
     def _count_silence_as_failure(self, samples: dict[str, list[float]]) -> None:
         """A collective. In an environment that has ever reported success, an episode that does not has failed."""

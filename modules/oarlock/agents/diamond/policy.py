@@ -55,8 +55,7 @@ class DiamondPolicy(Policy):
     def act(
         self, params: Tree, carry: Tree, obs: Observation, first: Array, keys: Array, greedy: bool
     ) -> tuple[Array, Tree, dict[str, Array]]:
-        (frame,) = obs.values()
-        distribution, _, carry = self.forward(params["actor"], scaled(frame, self.frame_size), RNNState(carry, first))
+        distribution, _, carry = self._outputs(params, carry, obs, first)
         if greedy:
             return distribution.mode(), carry, {}
         keys = split_keys(keys, 3)
@@ -69,6 +68,16 @@ class DiamondPolicy(Policy):
 
     def forward(self, params: Tree, frame: Array, rnn: RNNState) -> Tree:
         return self.network.apply(params, frame, rnn)
+
+    def action_distribution(self, params: Tree, carry: Tree, obs: Observation, first: Array) -> Categoricals:
+        return self._outputs(params, carry, obs, first)[0]
+
+    def state_value(self, params: Tree, carry: Tree, obs: Observation, first: Array) -> Array:
+        return self._outputs(params, carry, obs, first)[1]
+
+    def _outputs(self, params: Tree, carry: Tree, obs: Observation, first: Array) -> Tree:
+        (frame,) = obs.values()
+        return self.forward(params["actor"], scaled(frame, self.frame_size), RNNState(carry, first))
 
 
 class Trajectory(NamedTuple):

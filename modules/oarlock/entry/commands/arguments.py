@@ -61,12 +61,22 @@ def make_parser() -> argparse.ArgumentParser:
     add("-o", "--output", type=Path, required=True, metavar="FILE", help="a .png, .svg or .pdf")
     add("--metric", metavar="COLUMN", help="(default: reward, or train/reward_mean if there are under 3 evaluations)")
     add("--x", choices=["steps", "time"], default="steps", help="(default: steps)")
-    add("--points", type=_whole(2, 10_000), default=100, metavar="N", help="fewer make a smoother curve (default: 100)")
+    add("--points", type=_whole(2, 10_000), default=100, metavar="N", help="the most in a curve (default: 100)")
+    add("--smooth", type=_whole(1, 10_000), default=1, metavar="N", help="average each seed over N points")
+    add("--seeds", action="store_true", help="add a thin line for each seed")
+    add("--kind", choices=["curves", "profile", "improvement"], default="curves", help="(default: curves)")
+    add("--size", choices=["screen", "column", "page"], default="screen", help="a paper's are 3.25 and 6.75 in wide")
+    add("--title", metavar="TEXT")
+    for axis in "xy":
+        add(f"--{axis}label", metavar="TEXT")
+        add(f"--{axis}lim", type=float, nargs=2, metavar=("LOW", "HIGH"))
+    _add_grouping(add)
 
     add = command("compare", "tabulate final scores, with interquartile means and their 95%% intervals")
     add("runs", nargs="+", metavar="RUN", help=_RUN)
     add("--metric", default="reward", metavar="COLUMN", help="(default: reward)")
-    add("--normalize", type=_mapping, metavar="MAP", help="the scores that count as 0 and 1: '{Hopper-v5: [20, 3500]}'")
+    add("--improvement", action="store_true", help="tabulate the probability that one group's run beats another's")
+    _add_grouping(add)
     _add_table(add)
 
     add = command("export", "write the greedy policy, with all its pre- and post-processing")
@@ -97,7 +107,7 @@ def _add_playing(add: Callable) -> None:
     add("--sample", action="store_true", help="draw actions as in training, in place of the greedy ones")
     add("--search", type=_whole(0, 10_000), default=0, metavar="N", help="simulations of a tree search at each step")
     add("--seed", type=_whole(0, 2**63 - 1), metavar="N", help="of the episodes (default: the model's own)")
-    add("--env", metavar="ID", help="another environment that fits")
+    add("--env", metavar="ID", help="another environment that fits: an id, or MODULE:CLASS")
     add("--env-kwargs", type=_mapping, default={}, metavar="MAP", help="for gymnasium.make, such as '{g: 5}'")
     add("--backend", choices=["sync", "envpool", "jax"], help="whose simulator to use (default: the model's own)")
     add("--max-steps", type=_whole(1, 10**9), metavar="N", help="cut episodes there (default: as in training)")
@@ -105,7 +115,7 @@ def _add_playing(add: Callable) -> None:
 
 
 def _add_trust(add: Callable) -> None:
-    add("--trust", action="store_true", help="import modules that lie in the folder being opened, too")
+    add("--trust", action="store_true", help="import modules from the folder being opened, and call its env factory")
 
 
 def _add_picking(add: Callable, several: bool) -> None:
@@ -117,8 +127,16 @@ def _add_picking(add: Callable, several: bool) -> None:
         add("--top", type=_whole(1, 10_000), metavar="N", help="pick the N best, or with --pick latest the N latest")
 
 
+def _add_grouping(add: Callable) -> None:
+    bands = ["bootstrap", "t", "std", "range", "none"]
+    add("--band", choices=bands, default="bootstrap", help="over the seeds (default: bootstrap, around the IQM)")
+    renames = "rename a group or an environment, as in --label gamma=0.9 'Short horizon'; may be repeated"
+    add("--label", nargs=2, action="append", default=[], dest="labels", metavar=("OLD", "NEW"), help=renames)
+    add("--normalize", type=_mapping, metavar="MAP", help="the scores that count as 0 and 1: '{Hopper-v5: [20, 3500]}'")
+
+
 def _add_table(add: Callable) -> None:
-    add("--format", choices=["table", "markdown", "csv"], help="(default: by the ending of -o, or a table)")
+    add("--format", choices=["table", "markdown", "csv", "latex"], help="(default: by the ending of -o, or a table)")
     add("-o", "--output", type=Path, metavar="FILE", help="write there, in place of printing")
 
 

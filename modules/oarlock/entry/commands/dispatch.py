@@ -1,10 +1,9 @@
 """What each command but train does. Each imports only what it needs, so that it starts quickly."""
 
 import logging
-import math
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.trust import opening
@@ -12,9 +11,13 @@ from oarlock.entry.failures import Launch
 from oarlock.policies.locating import Located, locate_models
 from oarlock.stores.files import writing
 
+if TYPE_CHECKING:
+    from oarlock.analysis.tables import Table
+
 log = logging.getLogger(__name__)
 
 _HANG_SECONDS = 300
+_FORMATS = {".csv": "csv", ".md": "markdown", ".tex": "latex"}
 
 
 def run_eval(launch: Launch, options: Namespace) -> None:
@@ -38,13 +41,14 @@ def run_play(launch: Launch, options: Namespace) -> None:
     path = Path(options.model).expanduser()
     if path.suffix == ".json" and path.name != "policy.json" and not path.is_dir():
         opening(path.parent, is_collection=True)
-        play_replay(path, options.video)
+        play_replay(path, options.video, options.env)
     else:
         play(launch.world, _located(options)[0], Namespace(**vars(options), suite=None))
 
 
 def run_models(launch: Launch, options: Namespace) -> None:
     """Run `oarlock models`, which lists saved models with their steps, scores and parents."""
+    from oarlock.analysis.tables import Table
     from oarlock.stores.catalog import Record
     from oarlock.stores.models import read_card
 
@@ -54,28 +58,35 @@ def run_models(launch: Launch, options: Namespace) -> None:
         card = read_card(folder)
         facts = card["agent"], card["env"]["id"], card["seed"], card["timesteps"]
         rows.append([name, *facts, Record(folder, card).value(options.metric), card["generation"], card["parent"]])
-    _put_table(["model", "agent", "env", "seed", "step", options.metric, "generation", "parent"], rows, options)
+    _put_table(Table(["model", "agent", "env", "seed", "step", options.metric, "generation", "parent"], rows), options)
 
 
 def run_plot(launch: Launch, options: Namespace) -> None:
-    """Run `oarlock plot`, which draws the learning curves of some runs into a file."""
-    from oarlock.analysis.curves import plot
+    """Run `oarlock plot`, which draws the learning curves or the final scores of some runs into a file."""
+    from oarlock.analysis.figures import FigureOptions, draw
     from oarlock.analysis.runs import find_runs
+    from oarlock.core.settings import build, field_names
 
-    plot(find_runs(options.runs), options.output, options.metric, options.x, options.points)
+    chosen = {name: vars(options)[name] for name in field_names(FigureOptions)} | {"labels": dict(options.labels)}
+    draw(find_runs(options.runs), build(chosen, "", FigureOptions), options.output)
     log.info(f"The plot is {options.output}")
 
 
 def run_compare(launch: Launch, options: Namespace) -> None:
     """Run `oarlock compare`, which tabulates the final scores of some runs."""
-    from oarlock.analysis.comparison import HEADER, compare
+    from oarlock.analysis import comparison
     from oarlock.analysis.runs import find_runs
 
-    for env, ends in (options.normalize or {}).items():
-        numbers = isinstance(ends, list) and all(isinstance(end, int | float) and math.isfinite(end) for end in ends)
-        if not numbers or len(ends) != 2 or ends[0] == ends[1]:
-            raise OarlockError(f"--normalize gives {env} {ends}, where it needs two different numbers: [zero, one].")
-    _put_table(HEADER, compare(find_runs(options.runs), options.metric, options.normalize), options)
+    metric, band, for_papers = options.metric, options.band, _format(options) == "latex"
+    if options.improvement and band != "bootstrap":
+        raise OarlockError(f"--improvement has a bootstrap interval, and cannot have --band {band}.")
+    found = comparison.final_scores(find_runs(options.runs), metric, options.normalize, dict(options.labels))
+    if options.improvement:
+        table = comparison.table_of_improvements(comparison.improvements(found), for_papers)
+    else:
+        rows = list(comparison.summaries(found, metric, band, bool(options.normalize)))
+        table = comparison.table_for_papers(rows, metric, band) if for_papers else comparison.table_of(rows, band)
+    _put_table(table, options)
 
 
 def run_export(launch: Launch, options: Namespace) -> None:
@@ -138,11 +149,14 @@ def _located(options: Namespace) -> list[Located]:
     return locate_models(names, options.pick or ("best" if top else None), options.metric, top or 1)
 
 
-def _put_table(header: Any, rows: Any, options: Namespace) -> None:
-    from oarlock.analysis.tables import render
+def _format(options: Namespace) -> str:
+    return options.format or _FORMATS.get(options.output.suffix.lower() if options.output else "", "table")
 
-    ending = options.output.suffix.lower() if options.output else ""
-    text = render(header, rows, options.format or {".csv": "csv", ".md": "markdown"}.get(ending, "table"))
+
+def _put_table(table: "Table", options: Namespace) -> None:
+    from oarlock.analysis.tables import as_latex, render
+
+    text = as_latex(table) if _format(options) == "latex" else render(table.header, table.rows, _format(options))
     if not options.output:
         print(text, end="")
         return

@@ -78,9 +78,9 @@ def play(world: World, located: Located, options: Namespace) -> None:
             print(f"{located.name}, episode {number}: return {episode.reward} in {episode.length} steps", flush=True)
 
 
-def play_replay(path: Path, video: Path | None) -> None:
-    """Play the recorded episode at `path` again, in a window or into the file `video`."""
-    episode = RecordedEpisode(path)
+def play_replay(path: Path, video: Path | None, env_id: str | None) -> None:
+    """Play the recorded episode at `path` again, in a window or into the file `video`, and in `env_id` if given."""
+    episode = RecordedEpisode(path, env_id)
     with _showing(Task(episode.env), video) as (env, watch):
         reward, length = episode.play(env, watch)
         print(f"{path}: return {reward} in {length} steps, as recorded")
@@ -88,7 +88,8 @@ def play_replay(path: Path, video: Path | None) -> None:
 
 def _prepare(world: World, located: Located, options: Namespace) -> tuple[SavedModel, SuiteEvaluator]:
     model = SavedModel(located.folder)
-    env = model.env_settings().elsewhere(options.env, options.env_kwargs, options.backend)
+    own_env = model.env_settings(options.env)
+    env = own_env.elsewhere(options.env, options.env_kwargs, options.backend)
     suite = Suite("", {env.id: Entry(env, EPISODES, None)})
     if options.suite:
         suite = read_suite(find_suite(options.suite, options.config_dir), env, EPISODES)
@@ -96,9 +97,7 @@ def _prepare(world: World, located: Located, options: Namespace) -> tuple[SavedM
     suite = Suite(suite.name, {name: dataclasses.replace(entry, **typed) for name, entry in suite.entries.items()})
     seed = model.card["seed"] if options.seed is None else options.seed
     eval_options = EvalOptions(not options.sample, options.search, agent_keys.discount(model.card))
-    findings = Findings(
-        model.card["normalizers"], {model.card["env"]["id"]} if model.card["reports_success"] else set()
-    )
+    findings = Findings(model.card["normalizers"], {own_env.id} if model.card["reports_success"] else set())
     limits = seed, model.card["max_steps"]
     try:
         return model, SuiteEvaluator(suite, model.policy, model, world, *limits, eval_options, findings)

@@ -12,10 +12,11 @@ import hydra.version
 import omegaconf.errors
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.grammar.utils import escape_special_characters
 from hydra._internal.utils import create_config_search_path
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, Quote, QuotedString
 from hydra.core.utils import setup_globals
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -30,10 +31,16 @@ _PACKAGE = Path(__file__).parents[2]
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
 
 GROUPS = ("agent", "env", "tuned")
+AGENT_OBJECT = "_object"  # the choice of agent that a settings object stands for
 # Those to which users add keys of their own.
-OPEN_SECTIONS = ("env.kwargs.", "wandb.", "curriculum.tasks.", "curriculum.buckets.", *agent_keys.OPEN_SECTIONS)
+OPEN_SECTIONS = (
+    *("env.kwargs.", "wandb.", "log.info.", "curriculum.tasks.", "curriculum.buckets."),
+    *agent_keys.OPEN_SECTIONS,
+)
 _TEXT_KEYS = ("run_dir", "init_from", "config_dir", "eval.suite", "env.dataset")
-_FOR_USERS_CODE = ("env.kwargs", "env.wrappers", "curriculum.tasks", "curriculum.buckets", "hooks", "log.sinks")
+PLUGIN_LISTS = ("env.wrappers", "env.train_wrappers", "hooks", "log.sinks")  # whose entries name users' code
+_FOR_USERS_CODE = ("env.kwargs", "curriculum.tasks", "curriculum.buckets", *PLUGIN_LISTS)
+_KEYWORDS = ("null", "true", "false", "inf", "nan")
 _ERRORS = (hydra.errors.HydraException, omegaconf.errors.OmegaConfBaseException, yaml.YAMLError, ValueError)
 
 
@@ -44,7 +51,24 @@ def config_folders(config_dir: str | None) -> list[Path]:
 
 def as_text(key: str, value: object) -> str:
     """The override `key='value'`, quoted so that Hydra reads the value as a string."""
-    return "{}='{}'".format(key, str(value).replace("'", "\\'"))
+    return f"{key}={_quoted(str(value))}"
+
+
+def spelled(value: Any) -> str:
+    """A plain value in the grammar of overrides. It may be None, a truth value, a number, text, a list or a dict."""
+    if isinstance(value, list):
+        return f"[{','.join(map(spelled, value))}]"
+    if isinstance(value, dict):
+        pairs = (f"{escape_special_characters(str(name))}:{spelled(item)}" for name, item in value.items())
+        return f"{{{','.join(pairs)}}}"
+    if isinstance(value, str):
+        is_word = re.fullmatch(r"[A-Za-z_][\w./-]*", value, re.ASCII) and value.lower() not in _KEYWORDS
+        return value if is_word else _quoted(value)
+    return "null" if value is None else repr(value).lower()
+
+
+def _quoted(text: str) -> str:
+    return str(QuotedString(text, Quote.single).with_quotes())
 
 
 def parse(word: str) -> Override:
@@ -169,7 +193,7 @@ class Composer:
     def _explaining(self, overrides: Sequence[Override]) -> Iterator[None]:
         for override in overrides:
             group, choice = override.key_or_group, str(override.value())
-            if group in ("agent", "tuned"):
+            if group in ("agent", "tuned") and (group, choice) != ("agent", AGENT_OBJECT):
                 choices = [*self.choices(group), *(["none"] if group == "tuned" else [])]
                 if choice not in choices:
                     raise OarlockError(f"Unknown {group} {choice}. {suggest(choice, choices)}")

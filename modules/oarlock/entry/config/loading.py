@@ -14,10 +14,20 @@ from pydantic import TypeAdapter, ValidationError
 
 from oarlock.compat import defaults_of_older_runs
 from oarlock.core.errors import OarlockError
-from oarlock.core.settings import TARGET
+from oarlock.core.objects import is_transient
+from oarlock.core.settings import TARGET, leaves
 from oarlock.core.trust import distrusting, opening
-from oarlock.entry.config.composing import GROUPS, Composer, as_text, config_folders, parse, with_classes_named
+from oarlock.entry.config.composing import (
+    AGENT_OBJECT,
+    GROUPS,
+    Composer,
+    as_text,
+    config_folders,
+    parse,
+    with_classes_named,
+)
 from oarlock.entry.config.tuning import LIKE, preset_name, with_tuned_file
+from oarlock.envs.stored import require_no_factory
 from oarlock.learners import keys as agent_keys
 from oarlock.stores.files import DamagedError
 from oarlock.stores.run_folder import CONFIG, holds_run
@@ -67,6 +77,7 @@ def _load(overrides: Sequence[str], ranks: int) -> dict[str, Any]:
         run_dir = Path(str(compose(parsed)["run_dir"] if "${" in str(run_dir) else run_dir)).expanduser()
         if saved := saved_config(run_dir):
             opening(run_dir)
+            _require_no_factories(saved, typed)
             config_dir = config_dir if "config_dir" in typed else saved.get("config_dir")
             still_there = config_dir if config_dir and Path(config_dir).is_dir() else None
             parsed = with_classes_named(parsed, lambda _: saved["agent"].get(TARGET))
@@ -82,6 +93,15 @@ def _load(overrides: Sequence[str], ranks: int) -> dict[str, Any]:
     if is_true(config["scale_with_ranks"]):
         _scale(config, _PER_RANK, ranks)
     return config | {"config_dir": config_dir}
+
+
+def _require_no_factories(saved: dict[str, Any], typed: dict[str, Any]) -> None:
+    """A saved config may name a function as an environment only if the user names it too, or trusts the run."""
+    tasks = (saved.get("curriculum") or {}).get("tasks") or {}
+    of_tasks = {task.get("env") if isinstance(task, dict) else task for task in tasks.values()}
+    named = {saved["env"]["id"]} if "env" not in typed else set()
+    for env_id in (named | of_tasks) - {None} - {str(value) for _, value in leaves(typed)}:
+        require_no_factory(str(env_id), typed.get("env.backend", saved["env"].get("backend", "sync")))
 
 
 def is_true(value: Any) -> bool:
@@ -114,7 +134,9 @@ def _on_top_of(saved: dict[str, Any], parsed: Sequence[Override], compose: Compo
     for override in parsed:
         group, choice = override.key_or_group, "none" if override.value() is None else str(override.value())
         beside_preset = (group, choice) == ("tuned", "none") and saved.get("preset")
-        if group in choices and choice != choices[group] and not beside_preset:
+        if group == "env" and is_transient(choices["env"]):  # the user says where it is now
+            choices["env"], saved = choice, saved | {"env": saved["env"] | {"id": choice}}
+        if group in choices and choice not in (choices[group], AGENT_OBJECT) and not beside_preset:
             raise OarlockError(f"A resumed run cannot change {group} from {choices[group]} to {choice}.")
     values = [override for override in parsed if override.key_or_group not in GROUPS]
     # Today's files supply the keys that did not exist when the run was saved.

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from oarlock.core.settings import Count, NonNegative, Positive, Whole
 from oarlock.envs.curriculum import CurriculumSettings
+from oarlock.envs.infos import Reduction
 from oarlock.envs.settings import EnvSettings
 from oarlock.ranks.devices import Device
 
@@ -18,6 +19,8 @@ class LogSettings:
     every: Whole
     formats: tuple[Literal["stdout", "csv", "tensorboard", "json", "wandb"], ...]
     wandb_finish_seconds: Annotated[Positive, Field(le=500)]
+    wandb_models: Literal["last", "all"]
+    info: dict[str, Reduction] | None
     sinks: tuple[dict[str, Any], ...]
 
 
@@ -31,6 +34,7 @@ class EvalSettings:
     sample: bool
     search: Annotated[Whole, Field(le=10_000)]
     suite: str | None
+    replays: Whole
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class CheckpointSettings:
     every: Whole
     keep: Count
     replay: bool
+    model_every: Whole
 
 
 @dataclass(frozen=True)

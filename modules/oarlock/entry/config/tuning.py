@@ -47,7 +47,8 @@ def with_tuned_file(compose: Composer, overrides: Sequence[Override], config: di
 def unused_tuned_file(config_dir: str | None, agent: str, env: dict[str, Any]) -> str | None:
     """The tuned file for this environment of the nearest agent that `agent` builds on, if any has one."""
     compose = Composer(config_dir)
-    files = (_tuned_file(compose, parent, env) for parent in _ancestors(compose, agent))
+    ancestors = _ancestors(compose, agent) if compose.has(f"agent/{agent}") else []  # an object has no file
+    files = (_tuned_file(compose, parent, env) for parent in ancestors)
     return next(filter(None, files), None)
 
 

@@ -91,11 +91,11 @@ def open_training(setup: Setup, stack: ExitStack) -> Training:
         "max_steps": settings.eval.max_steps,
         agent_keys.DISCOUNT: agent_keys.discount(setup.config["agent"]),
         **lineage,
-        **model_card(agent.policy, task),
+        **model_card(agent.policy, task, agent.q_function),
         "agent_settings": setup.config["agent"],
     }
 
-    plan = dataclasses.replace(plan, lenient_info=agent.tolerates_odd_info)
+    plan = dataclasses.replace(plan, lenient_info=agent.tolerates_odd_info, reductions=settings.log.info or {})
     cores = setup.job.placement.cores
     collector = open_collector(plan, slots, agent.policy, agent.info_fields, stopwatch, cores, world.heartbeat)
     stack.callback(collector.envs.close)
@@ -127,10 +127,11 @@ def open_reporting(setup: Setup, training: Training, stack: ExitStack) -> Report
 
     monitor = Monitor(agent, world, job.placement.hosts, on_gpu=job.device != "cpu")
     gauges = [monitor.read, training.curriculum.columns] if training.curriculum else [monitor.read]
+    of_episodes = training.plan.env_ids, training.plan.reductions
     logger = MetricsLogger(
-        agent, world, training.stopwatch, settings.log.every, scoreboard, findings, gauges, training.plan.env_ids
+        agent, world, training.stopwatch, settings.log.every, scoreboard, findings, gauges, *of_episodes
     )
-    models = Models(agent, scoreboard, findings, setup.dir / "models", training.card)
+    models = Models(agent, scoreboard, findings, setup.dir / "models", training.card, settings.checkpoint.model_every)
     return Reporting(evaluator, filmed, suite, scoreboard, sharing, monitor, logger, models)
 
 

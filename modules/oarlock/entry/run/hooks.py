@@ -2,30 +2,32 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from typing import Any
+from threading import Event
 
 from oarlock.core.progress import Progress
 from oarlock.core.protocols import Hook
 from oarlock.core.settings import has_methods
 from oarlock.entry.run.assembly import Reporting, Training
 from oarlock.entry.run.setup import Setup
-from oarlock.logs import console
+from oarlock.logs import console, notebook
 from oarlock.logs.wandb import WandB
 from oarlock.stores import results
 from oarlock.training.hooks.evaluation import Evaluation, Forwarding, Playing, SuiteEvaluation
 from oarlock.training.hooks.profiling import Profiling
-from oarlock.training.hooks.run_view import RunView
+from oarlock.training.hooks.run_view import RunView, UsersHook
 from oarlock.training.hooks.videos import Clips, Videos
 
 
-def users_hooks(setup: Setup, training: Training, reporting: Reporting, stack: ExitStack) -> list[Any]:
-    """A collective, which makes the hooks that the config lists. They run before all others."""
+def users_hooks(
+    setup: Setup, training: Training, reporting: Reporting, ending: Event, stack: ExitStack
+) -> list[UsersHook]:
+    """A collective, which makes the hooks that the config lists. They run before all others, and may set `ending`."""
     setup.job.world.gather(None)  # the folder exists
-    view = RunView(setup.dir, training.own_agent, setup.job.world, reporting.logger)
+    view = RunView(setup.dir, training.own_agent, setup.job.world, reporting.logger, ending)
     hooks = [make(view) for make in setup.own_hooks]
     for hook in hooks:
-        if has_methods(hook, "close"):
-            stack.callback(hook.close)
+        if has_methods(hook.own, "close"):
+            stack.callback(hook.own.close)
     return hooks
 
 
@@ -53,14 +55,16 @@ def reporting_hooks(
     if settings.profile:
         yield stack.enter_context(closing(Profiling(training.agent, setup.dir / "tensorboard")))
     shown = "stdout" in settings.log.formats and not setup.job.messages.console.job
-    if shown and (width := console.terminal_width()):
+    if shown and notebook.is_running():
+        yield stack.enter_context(closing(notebook.ProgressBar(progress)))
+    elif shown and (width := console.terminal_width()):
         yield stack.enter_context(closing(console.ProgressBar(progress, width)))
 
 
 def _evaluations(setup: Setup, training: Training, reporting: Reporting) -> Iterator[Hook]:
     settings, tools = setup.settings.eval, (training.agent, reporting.scoreboard, training.stopwatch)
     if settings.episodes and training.plan.task.is_playable:
-        yield Evaluation(reporting.evaluator, *tools, settings.every, settings.episodes)
+        yield Evaluation(reporting.evaluator, *tools, settings.every, settings.episodes, settings.replays, setup.dir)
     if reporting.suite:
         database = results.Results(setup.dir / results.NAME) if setup.job.world.rank == 0 else None
         yield SuiteEvaluation(reporting.suite, *tools, settings.every, setup.dir, database)

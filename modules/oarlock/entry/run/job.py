@@ -15,7 +15,7 @@ from oarlock.core.settings import build
 from oarlock.entry.config.loading import load_config
 from oarlock.entry.config.settings import Settings
 from oarlock.entry.failures import Launch
-from oarlock.entry.run.result import Run
+from oarlock.entry.run.result import Outcome
 from oarlock.entry.stopping import StopRequest
 from oarlock.logs.wandb import check_wandb_arguments
 from oarlock.native.loading import MISSING, all_have_helper
@@ -41,7 +41,7 @@ def run_job(
     program: list[str],
     placement: Placement | None = None,
     only_check: bool = False,
-) -> Run:
+) -> Outcome:
     """Run one training job on this rank, from its overrides to its end or a stop.
 
     A sweep gives the `placement`, since it knows of the ranks that run other jobs. With `only_check`, the agent and the
@@ -53,7 +53,7 @@ def run_job(
     run_dir = Path(str(settings.run_dir))
     if signal := next(filter(None, world.gather(stop.earlier_signal(str(run_dir)))), None):
         log.warning(f"{signal} has stopped this program's training, so the run in {short(run_dir)} does not start.")
-        return Run(run_dir, "stopped", {})
+        return Outcome(run_dir, "stopped", {})
     stop.max_seconds = 60 * (settings.max_minutes or math.inf)
 
     with (
@@ -79,7 +79,7 @@ def run_job(
             reporting = open_reporting(setup, training, stack)
             if not all_have_helper(world) and world.rank == 0:
                 log.warning(MISSING)
-        return Run(run_dir, "stopped", {}) if only_check else wiring.run(setup, training, reporting, stop, stack)
+        return Outcome(run_dir, "stopped", {}) if only_check else wiring.run(setup, training, reporting, stop, stack)
 
 
 def check_settings(settings: Settings, ranks: int) -> None:
@@ -93,6 +93,10 @@ def check_settings(settings: Settings, ranks: int) -> None:
         raise OarlockError("resume=true needs run_dir, the folder of the run to go on with.")
     if settings.init_parts is not None and not settings.init_from:
         raise OarlockError("init_parts needs init_from, the model to take them from.")
+    if settings.eval.replays > settings.eval.episodes:
+        raise OarlockError(f"eval.replays={settings.eval.replays} is more than eval.episodes={settings.eval.episodes}.")
+    if settings.log.wandb_models == "all" and not settings.checkpoint.model_every:
+        raise OarlockError("log.wandb_models=all uploads periodic models, so it needs checkpoint.model_every.")
     if "wandb" in settings.log.formats and not importlib.util.find_spec("wandb"):
         raise OarlockError("log.formats has wandb, which needs an extra: pip install '.[wandb]'.")
     if "wandb" in settings.log.formats:

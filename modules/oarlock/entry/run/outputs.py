@@ -5,7 +5,7 @@ import os
 import shlex
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from oarlock.entry.config.settings import Settings
 from oarlock.entry.config.tuning import FOR_GOALS, LIKE, unused_tuned_file
 from oarlock.entry.run.provenance import git, provenance
 from oarlock.entry.run.restarts import Change
+from oarlock.evaluation import recordings
 from oarlock.logs import console, tables
 from oarlock.logs.messages import Messages
 from oarlock.logs.video import videos_in
@@ -48,7 +49,7 @@ class Job:
 def begin_folder(
     folder: run_folder.RunFolder, job: Job, config: dict[str, Any], facts: dict[str, Any], timesteps: int
 ) -> None:
-    """Record this launch with its `facts`, and drop the videos and results from after `timesteps`. Models stay."""
+    """Record this launch with its `facts`, and drop what was played after `timesteps`. Models stay."""
     command = shlex.join([*job.program, *job.overrides])
     facts = provenance(command, job.placement.hosts, job.world.library) | {"device": job.device} | facts
     earlier = folder.record()
@@ -67,6 +68,9 @@ def begin_folder(
         later = [path for step, path in videos_in(videos).items() if step > timesteps]
         for video in (*later, *videos.glob(".partial*")):
             video.unlink()
+    for replay in folder.path.glob(f"replays/step_*/*{recordings.SUFFIX}"):
+        if (step := replay.parent.name.removeprefix("step_")).isdigit() and int(step) > timesteps:
+            replay.unlink()
     if (folder.path / results.NAME).exists():
         results.Results(folder.path / results.NAME).forget_training_after(timesteps)
 
@@ -125,7 +129,8 @@ def local_sinks(run_dir: Path, settings: Settings, timesteps: int) -> Iterator[S
 
 def open_wandb(run_dir: Path, settings: Settings, config: dict[str, Any], timesteps: int, stack: ExitStack) -> WandB:
     """Open the run's W&B sink, and give it the rows of progress.csv up to `timesteps`. The `stack` closes it."""
-    wandb = stack.enter_context(closing(WandB(run_dir, settings.wandb, config, settings.log.wandb_finish_seconds)))
+    wandb = WandB(run_dir, settings.wandb, config, settings.log.wandb_finish_seconds, settings.log.wandb_models)
+    stack.callback(wandb.close)
     for row in tables.read_rows(run_dir / "progress.csv"):
         if row["timesteps"] <= timesteps:
             wandb.write(row)

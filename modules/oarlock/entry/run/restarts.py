@@ -9,10 +9,11 @@ import numpy as np
 
 from oarlock.compat import with_defaults
 from oarlock.core.errors import OarlockError, suggest
+from oarlock.core.objects import is_transient
 from oarlock.core.protocols import Agent
 from oarlock.core.settings import TARGET, leaves
 from oarlock.core.types import Tree
-from oarlock.entry.config.composing import GROUPS, OPEN_SECTIONS
+from oarlock.entry.config.composing import GROUPS, OPEN_SECTIONS, PLUGIN_LISTS
 from oarlock.entry.config.loading import saved_config, typed_values
 from oarlock.entry.config.settings import Settings
 from oarlock.envs.carryover import Statistics
@@ -26,6 +27,7 @@ from oarlock.stores import models
 _OF_THE_LAUNCH = ("resume", "run_dir", "trust")
 _ALWAYS_FIXED = (
     *("seed", "env.id", "env.count", "env.kwargs", "env.wrappers", "env.preprocess", "env.masks", "env.stagger"),
+    "env.train_wrappers",
     *("env.level_seed", "env.levels", "env.eval_levels", "env.dataset", "curriculum.tasks", "curriculum.buckets"),
     *agent_keys.ALWAYS_FIXED,
 )
@@ -58,10 +60,19 @@ def refuse_fixed(changed: list[Change], algorithm: Algorithm) -> None:
     """Refuse changes to the keys that a checkpoint depends on."""
     fixed = (*_ALWAYS_FIXED, *(f"agent.{name}" for name in with_defaults(algorithm, AlgorithmDefaults).fixed_on_resume))
     for change in changed:
+        if is_not_importable(change.key, change.old):  # the user says where that is now
+            continue
         if change.key == "env.backend" and {change.old, change.new} != {"sync", "process"}:
             raise OarlockError(f"A resumed run cannot change {change}: only sync and process have the same simulators.")
         if f"{change.key}.".startswith(tuple(f"{name}." for name in fixed)):
             raise OarlockError(f"A resumed run cannot change {change}. Start a new run, with init_from if it fits.")
+
+
+def is_not_importable(key: str, value: Any) -> bool:
+    """Whether a setting names code that only the program which has passed it can find."""
+    if key in PLUGIN_LISTS:
+        return any(is_transient(entry.get(TARGET)) for entry in value or ())
+    return (key == "env.id" or key.endswith(TARGET)) and is_transient(value)
 
 
 def shape_difference(ours: Tree, theirs: Tree) -> str | None:

@@ -1,13 +1,12 @@
-"""What training returns."""
+"""How a job has ended."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Run:
-    """A run that has finished or has been stopped."""
+class Outcome(NamedTuple):
+    """The folder of a job's run, the status that it has ended with, and its last log row."""
 
-    dir: Path  # its folder
-    status: str  # "finished" or "stopped"
-    metrics: dict[str, float]  # the last row of progress.csv
+    dir: Path
+    status: str
+    metrics: dict[str, float]

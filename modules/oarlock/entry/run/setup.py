@@ -52,8 +52,8 @@ def check_setup(settings: Settings, job: Job) -> Setup:
 
     own_algorithm = build_algorithm(settings.agent)
     algorithm = with_defaults(own_algorithm, AlgorithmDefaults)
-    sinks = plugins.factories(settings.log.sinks, "log.sinks", "the run's folder", ["write", "close"])
-    hooks = plugins.factories(settings.hooks, "hooks", "a RunView", ["due", "__call__"])
+    sinks = plugins.sink_makers(settings.log.sinks)
+    hooks = plugins.hook_makers(settings.hooks)
     config = resolved_config(settings, own_algorithm)
 
     suite = None

@@ -3,28 +3,29 @@
 import dataclasses
 import logging
 from contextlib import ExitStack, closing
-from typing import Any
+from threading import Event
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
 from oarlock.core.protocols import Sink, Stateful
 from oarlock.core.settings import has_methods
-from oarlock.entry.run import hooks, outputs, restarts
+from oarlock.entry.run import hooks, outputs, restarts, summary
 from oarlock.entry.run.assembly import Reporting, Training
-from oarlock.entry.run.result import Run
+from oarlock.entry.run.result import Outcome
 from oarlock.entry.run.setup import Setup
-from oarlock.entry.stopping import resume_command
+from oarlock.entry.run.sources import Sources
 from oarlock.logs.wandb import WandB
 from oarlock.stores.checkpoints import Checkpoints
-from oarlock.stores.run_folder import RunFolder, Status, check_usable, short
+from oarlock.stores.run_folder import RunFolder, Status, check_usable
 from oarlock.training import loop
 from oarlock.training.checkpointing import LOGGER, Checkpointing
 from oarlock.training.guards import ReplicaCheck
+from oarlock.training.hooks.run_view import UsersHook
 
 log = logging.getLogger(__name__)
 
 
-def run(setup: Setup, training: Training, reporting: Reporting, stop: loop.Stop, stack: ExitStack) -> Run:
+def run(setup: Setup, training: Training, reporting: Reporting, stop: loop.Stop, stack: ExitStack) -> Outcome:
     """Train to the end or to a stop, and close all that is on the `stack`."""
     world, watchdog = setup.job.world, setup.job.watchdog
     with stack:
@@ -33,7 +34,8 @@ def run(setup: Setup, training: Training, reporting: Reporting, stop: loop.Stop,
             folder = stack.enter_context(closing(RunFolder(setup.dir))) if world.rank == 0 else None
             if folder:
                 check_usable(setup.dir, setup.settings.resume)  # again, now that no other job can come between
-            users_hooks = hooks.users_hooks(setup, training, reporting, stack)
+            ending = Event()
+            users_hooks = hooks.users_hooks(setup, training, reporting, ending, stack)
             checkpointing = _checkpointing(setup, training, reporting, users_hooks)
             progress = _starting_point(setup, training, checkpointing, folder)
             reported = progress.timesteps - checkpointing.owes_reports  # the last step whose outputs stand
@@ -42,6 +44,7 @@ def run(setup: Setup, training: Training, reporting: Reporting, stop: loop.Stop,
                 users=users_hooks,
                 checks=[ReplicaCheck(training.agent, world, setup.settings.checksum_every)],
                 reporting=list(hooks.reporting_hooks(setup, training, reporting, wandb, progress, stack)),
+                ending=ending,
             )
             world.gather(None)
             watchdog.watch_folder(setup.dir)
@@ -60,23 +63,24 @@ def run(setup: Setup, training: Training, reporting: Reporting, stop: loop.Stop,
             if wandb:
                 wandb.finish(status)
             stack.close()
-    if progress.done:
-        log.info(f"Finished. The results are in {short(setup.dir)}")
-    else:
-        command = resume_command(world.size, [*setup.job.program, f"run_dir={short(setup.dir)}"])
-        log.info(f"Stopped and saved at step {progress.timesteps:,}. To go on:\n{command}")
+    if folder and progress.done:
+        log.info("\n".join(summary.of_finished_run(setup, progress, reporting.logger.last_row)))
+    elif folder:
+        log.info(f"Stopped and saved at step {progress.timesteps:,}. To go on:\n{summary.how_to_resume(setup)}")
     world.gather(None)  # the others sleep here, where MPI's own ending would have them spin
-    return Run(setup.dir, status, reporting.logger.last_row)
+    return Outcome(setup.dir, status, reporting.logger.last_row)
 
 
-def _checkpointing(setup: Setup, training: Training, reporting: Reporting, users_hooks: list[Any]) -> Checkpointing:
+def _checkpointing(
+    setup: Setup, training: Training, reporting: Reporting, users_hooks: list[UsersHook]
+) -> Checkpointing:
     # They are restored in this order, under the names that checkpoints have for them.
     saved: dict[str, Stateful] = {"curriculum": training.curriculum} if training.curriculum else {}
     saved |= {"agent": training.agent, "worker": training.collector, "envs": training.collector.envs}
     saved[LOGGER] = reporting.logger
     for number, hook in enumerate(users_hooks):
-        if has_methods(hook, "state", "restore"):
-            saved[f"hook {number} {type(hook).__name__}"] = hook
+        if has_methods(hook.own, "state", "restore"):
+            saved[f"hook {number} {type(hook.own).__name__}"] = hook.own
     return Checkpointing(
         store=Checkpoints(setup.dir / "checkpoints", setup.job.world, training.context.slots),
         stateful=saved,
@@ -110,6 +114,8 @@ def _starting_point(
     saved = checkpointing.restore(loaded)
     if difference := restarts.shape_difference(fresh, training.agent.weights()):
         raise OarlockError(f"The checkpoint cannot take {changes or 'the agent as it is now'}: {difference}.")
+    if saved.done and checkpointing.owes_reports and "total_steps" not in (change.key for change in setup.changes):
+        total = saved.total_steps  # a hook may have ended the run, whose last reports are still to be made
     progress = dataclasses.replace(saved, total_steps=total, schedule_steps=span)
     if progress.done and not saved.done:
         raise OarlockError(f"total_steps={total} is too low: the run is already at step {saved.timesteps:,}.")
@@ -130,6 +136,7 @@ def _open_outputs(
     settings, job = setup.settings, setup.job
     facts = {"from_step": progress.timesteps, "schedule_steps_typed": setup.schedule_typed}
     outputs.begin_folder(folder, job, setup.config, facts, reported)
+    stack.enter_context(closing(Sources(setup.dir)))
     mebibytes = training.context.claimed_bytes / 2**20
     log.debug(f"Beyond the program itself, the run needs about {mebibytes:,.0f} MiB on this node.")
     differences = training.parent.differences if training.parent else None

@@ -16,7 +16,7 @@ from oarlock.entry.config.loading import load_config, saved_config
 from oarlock.entry.config.settings import Settings
 from oarlock.entry.failures import Launch
 from oarlock.entry.run.job import check_settings, run_job, show_config
-from oarlock.entry.run.result import Run
+from oarlock.entry.run.result import Outcome
 from oarlock.entry.stopping import StopRequest, resume_command
 from oarlock.entry.sweep import sweepers
 from oarlock.entry.sweep.plan import FORMAT, RECORD, PlannedJob, SweepPlan
@@ -144,7 +144,7 @@ class Sweep:
                     self._start(job, only_check=True)
         world.gather(None)
 
-    def _start(self, job: PlannedJob, only_check: bool = False) -> Run:
+    def _start(self, job: PlannedJob, only_check: bool = False) -> Outcome:
         import jax
 
         world, placement = self._world, self._placement.among(self._world.team)
@@ -154,7 +154,7 @@ class Sweep:
             log.warning(str(error))
             world.on_abort()
             self._launch.watchdog.release(world)
-            run = Run(Path(), "failed", {})
+            run = Outcome(Path(), "failed", {})
         world.on_abort = lambda: None
         jax.clear_caches()  # compiled code holds on to the agent and its replay
         gc.collect()

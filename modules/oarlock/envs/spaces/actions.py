@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from oarlock.core.errors import OarlockError
 from oarlock.core.types import ActionShape, Array
 from oarlock.envs.spaces.nested import leaf_at, leaf_spaces, map_leaves
 from oarlock.native.loading import helper
@@ -56,6 +57,22 @@ class Actions:
         is_vector = isinstance(space, spaces.Box) and len(space.shape) == 1 and space.dtype == np.float32
         return converter.native().apply if is_vector and isinstance(converter, _Numbers) and helper() else None
 
+    def from_env(self, actions: Sequence[Any]) -> np.ndarray:
+        """The reverse of `each`. An action that does not fit the space is refused, unless it only passes a bound."""
+        converted = self.zeros(len(actions))
+        for converter, (path, _) in zip(self._converters, self.leaves, strict=True):
+            try:
+                values = np.array([leaf_at(action, path) for action in actions], float)
+                converted[:, converter.columns] = converter.from_env(values.reshape(len(actions), converter.size))
+            except (LookupError, TypeError, ValueError) as error:
+                raise OarlockError(f"An action does not fit the space {self.space}: {error}.") from error
+        return converted
+
+    @property
+    def log_stretch(self) -> float:
+        """The log of the factor by which volumes grow from a policy's actions to the environment's."""
+        return sum(float(np.log(each.stretch).sum()) for each in self._converters if isinstance(each, _Numbers))
+
     def indices(self, batch: Any) -> np.ndarray:
         """The reverse of `to_env`, for actions that are all choices."""
         pairs = zip(self._converters, self.leaves, strict=True)
@@ -87,12 +104,18 @@ class _Numbers(_Part):
         low = np.where(has_low, self._low, np.where(has_high, self._high - 2, -1.0))
         high = np.where(has_high, self._high, low + 2)
         self._centre, self._radius = (high + low) / 2, (high - low) / 2
+        self.stretch = np.where(self._radius > 0, self._radius, 1.0)
         self._whole = not np.issubdtype(space.dtype, np.floating)
         self.bounded = bool((has_low & has_high).all())
 
     def to_env(self, actions: Array, xp: Any) -> Array:
         values = xp.minimum(xp.maximum(self._centre + self._radius * actions, self._low), self._high)
         return self._typed(values.round() if self._whole else values, xp)
+
+    def from_env(self, values: np.ndarray) -> np.ndarray:
+        if not np.isfinite(values).all():
+            raise ValueError("it is not finite")
+        return (values - self._centre) / self.stretch
 
     def native(self) -> Any:
         return helper().ActionScale(self._centre, self._radius, self._low, self._high)
@@ -109,3 +132,9 @@ class _Choices(_Part):
 
     def to_env(self, actions: Array, xp: Any) -> Array:
         return self._typed(actions + self.start, xp)
+
+    def from_env(self, values: np.ndarray) -> np.ndarray:
+        indices = values - self.start
+        if (wrong := (indices != indices.round()) | (indices < 0) | (indices >= self.choices)).any():
+            raise ValueError(f"{values[wrong][0]:g} is none of its values")
+        return indices

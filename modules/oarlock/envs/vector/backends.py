@@ -44,6 +44,8 @@ def open_stepped(
         raise OarlockError(f"This agent asks for info fields, which the many agents of {task.settings.id} cannot give.")
     backend, n = task.settings.backend, len(slots)
     workers = min(n, task.settings.workers or worker_count(n, cores))
+    if backend == "process":
+        task.settings.require_importable()
     if backend != "sync":
         kind = "processes" if backend == "process" else "threads"
         log.info(f"Rank 0 steps its {n} environments in {workers} worker {kind}, on its share of {cores} cores.")

@@ -1,6 +1,6 @@
 """A rank's environments inside compiled code."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -11,10 +11,10 @@ from oarlock.core import seeds
 from oarlock.core.columns import by_slot, from_slots
 from oarlock.core.types import MASK, SIMULATOR, Array, Episode, Observation, State, Step, Tree
 from oarlock.envs.boundary import require_batch, require_info_shape, require_values, telltale
-from oarlock.envs.infos import numbers_in, success_of
+from oarlock.envs.episodes import Plan
+from oarlock.envs.infos import InfoReducer, numbers_in, success_of
 from oarlock.envs.spaces.masks import require_legal
 from oarlock.envs.spaces.nested import leaf_at
-from oarlock.envs.task import Task
 
 
 class Running(NamedTuple):
@@ -34,10 +34,12 @@ class CompiledEnvironments:
 
     restarted = 0
 
-    def __init__(self, task: Task, slots: np.ndarray, seed: int, info_fields: Mapping[str, Sequence[int]]) -> None:
+    def __init__(self, plan: Plan, slots: np.ndarray, info_fields: Mapping[str, Sequence[int]]) -> None:
+        task, seed = plan.task, plan.seed
         assert task.functional
         self._task, self._env, self._slots, self._seed = task, task.functional, slots, seed
         self._info_fields = info_fields
+        self._reducer = InfoReducer(plan.reductions, len(slots))
         self._finished: list[Episode] = []
         self.running, telltales = jax.jit(self._begin)(seeds.key_data(seed, "first episode", slots))
         self._require_in_space(jax.tree.map(lambda x: np.asarray(x)[None], telltales))
@@ -85,19 +87,31 @@ class CompiledEnvironments:
         self.running = running
         if MASK in obs:
             require_legal(np.asarray(obs[MASK]), self._task.actions.shape.choices, self._task.settings.id)
+        reduced = self._reduced(ended, numbers)
         for reward, length, *values in zip(*(x[ended].tolist() for x in (*measures, *numbers.values())), strict=True):
             told = numbers_in(dict(zip(numbers, values, strict=True)))
-            self._finished.append(Episode(reward, length, success_of(told), told))
+            self._finished.append(Episode(reward, length, success_of(told), told | next(reduced, {})))
+
+    def _reduced(self, ended: np.ndarray, numbers: Mapping[str, np.ndarray]) -> Iterator[dict[str, float]]:
+        """The fields of `log.info` for each episode that has ended, in order. Arrays are [time, column]."""
+        episodes = []
+        for time in range(len(ended)) if self._reducer else ():
+            self._reducer.add(slice(None), {name: x[time] for name, x in numbers.items()})
+            episodes += [self._reducer.take(column) for column in np.flatnonzero(ended[time]).tolist()]
+        return iter(episodes)
 
     def finished_episodes(self) -> list[Episode]:
         finished, self._finished = self._finished, []
         return finished
 
     def state(self) -> State:
-        return State({}, [{"arrays": arrays} for arrays in by_slot(self.running, len(self._slots))])
+        slots = enumerate(by_slot(self.running, len(self._slots)))
+        return State({}, [{"arrays": arrays, "reduced": self._reducer.state(at)} for at, arrays in slots])
 
     def restore(self, state: State) -> None:
         self.running = jax.device_put(from_slots(self.running, [slot["arrays"] for slot in state.slots]))
+        for position, slot in enumerate(state.slots):
+            self._reducer.restore(position, slot.get("reduced", {}))
 
     def close(self) -> None:
         pass

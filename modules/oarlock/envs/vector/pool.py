@@ -9,7 +9,7 @@ from oarlock.core.protocols import Heartbeat
 from oarlock.core.types import Tree
 from oarlock.envs.boundary import info_field, require_batch
 from oarlock.envs.episodes import Plan
-from oarlock.envs.infos import numbers_in
+from oarlock.envs.infos import InfoReducer, numbers_in
 from oarlock.envs.pool_env import info_of, make_pool
 from oarlock.envs.vector.simulators import Buffers, Ending
 
@@ -27,6 +27,7 @@ class Pool:
         All slots begin, whichever are named. None can be in mid-episode, as none can be replayed.
         """
         seeds = list(map(self._plan.reset_seed, self._buffers.slot.tolist(), self._buffers.episode.tolist()))
+        self._reducer = InfoReducer(self._plan.reductions, len(seeds))
         self._pool = make_pool(self._task.settings, seeds, self._threads)
         self._write(self._buffers.obs, slice(None), self._pool.reset()[0])
 
@@ -45,7 +46,9 @@ class Pool:
             array[...] = info_field(info, name, array.shape, where)
         # Left alone, the pool would spend each environment's next step on its reset.
         ended = (buffers.terminated | buffers.truncated).nonzero()[0]
-        self._endings = [Ending(position, 0, numbers_in(info_of(info, position))) for position in ended.tolist()]
+        for position in range(len(buffers.slot)) if self._reducer else ():
+            self._reducer.add(position, numbers_in(info_of(info, position)))
+        self._endings = [Ending(at, 0, numbers_in(info_of(info, at)), self._reducer.take(at)) for at in ended.tolist()]
         if len(ended):
             buffers.episode[ended] += 1
             self._write(buffers.obs, ended, self._pool.reset(ended)[0])

@@ -62,6 +62,7 @@ def in_workers(
         "seed": plan.seed,
         "info_fields": dict(info_fields),
         "lenient_info": plan.lenient_info,
+        "reductions": dict(plan.reductions),
     }
     with os.fdopen(os.memfd_create("oarlock"), "wb") as memory, contextlib.ExitStack() as on_failure:
         buffers = shared(Buffers.zeros(plan, slots, info_fields), memory.fileno())

@@ -56,7 +56,8 @@ def _serve(connection: Connection, memory: int) -> None:
             f"{error}\nWorkers start afresh, so name the module that registers the environment: env=MODULE:ID."
         ) from error
     curriculum = setup["curriculum"] and build(setup["curriculum"], "curriculum", CurriculumSettings)
-    plan = Plan(task, setup["seed"], CurriculumTasks(curriculum, task) if curriculum else None, setup["lenient_info"])
+    tasks = CurriculumTasks(curriculum, task) if curriculum else None
+    plan = Plan(task, setup["seed"], tasks, setup["lenient_info"], setup["reductions"])
     buffers = shared(Buffers.zeros(plan, setup["slots"], setup["info_fields"]), memory)
     groups = [InProcess(plan, buffers.view(*share), lambda: connection.send_bytes(b"")) for share in setup["shares"]]
     result: Any = None

@@ -13,7 +13,7 @@ from oarlock.core.types import HostArrays, Tree
 from oarlock.envs.boundary import Checked, Place, info_field, step_all
 from oarlock.envs.carryover import Carryover, statistics_in
 from oarlock.envs.episodes import Plan
-from oarlock.envs.infos import numbers_in
+from oarlock.envs.infos import InfoReducer, numbers_in
 from oarlock.envs.locomotion import quick_step
 
 _HEARTBEAT_SECONDS = 0.05
@@ -88,6 +88,7 @@ class Ending(NamedTuple):
     position: int
     task_index: int
     numbers: dict[str, float] | None  # those of the last info; None if the episode was cut short on purpose
+    reduced: dict[str, float]  # the fields of log.info
 
 
 class Simulators(Protocol):
@@ -130,6 +131,7 @@ class InProcess:
         self._instances: dict[int, _Instance] = {}  # by position
         self._lanes: list[Any] = [None] * len(self._places)
         self._steps_to_cut: dict[int, int] = {}  # by position, for the episodes that are cut short
+        self._reducer = InfoReducer(plan.reductions, len(self._places))
 
     def begin(self, positions: Sequence[int], carried: Sequence[Tree] = ()) -> None:
         for position, state in itertools.zip_longest(positions, carried):
@@ -138,10 +140,12 @@ class InProcess:
             if instance.carryover:
                 instance.carryover.restore(state or {})
                 instance.at_start = instance.carryover.state()
+            self._reducer.take(position)
             self._steps_to_cut.pop(position, None)
             if cut:
                 self._steps_to_cut[position] = cut
-            plain = (instance.quick_step or instance.env.gives_float32_vectors) and not (cut or self._buffers.info)
+            reads_info = self._buffers.info or self._reducer
+            plain = (instance.quick_step or instance.env.gives_float32_vectors) and not (cut or reads_info)
             row = self._buffers.next_obs["vector"][position].data if plain else None
             self._lanes[position] = position, instance.env, instance.quick_step or instance.env.env.step, row
             self._write_obs(position, instance.env.reset(seed=self._plan.reset_seed(*which))[0])
@@ -170,8 +174,11 @@ class InProcess:
         observation, buffers.reward[position], terminated, truncated, info = outcome
         self._write_next_obs(position, observation)
         cut = self._is_cut(position) and not (terminated or truncated)
+        if self._reducer:
+            self._reducer.add(position, numbers_in(info))
         if terminated or truncated or cut:
-            self._endings.append(Ending(position, int(buffers.task_index[position]), None if cut else numbers_in(info)))
+            numbers = None if cut else numbers_in(info), self._reducer.take(position)
+            self._endings.append(Ending(position, int(buffers.task_index[position]), *numbers))
             buffers.terminated[position], buffers.truncated[position] = terminated, truncated or cut
             buffers.advance(self._plan, position)
         if buffers.info:
@@ -190,7 +197,9 @@ class InProcess:
     def replay(self, position: int, actions: np.ndarray) -> float | None:
         total, rewards, step = np.zeros(()), self._buffers.reward, self._instances[position].env.step
         for action in self._task.commands(actions.reshape(-1, self._buffers.action.shape[1])):
-            observation, rewards[position], terminated, truncated, _ = step(action)
+            observation, rewards[position], terminated, truncated, info = step(action)
+            if self._reducer:
+                self._reducer.add(position, numbers_in(info))
             if terminated or truncated or self._is_cut(position):
                 return None
             total += rewards[position]

@@ -48,11 +48,11 @@ class SteppedGroup:
         self._returns += buffers.reward
         if not buffers.agents:
             np.logical_or(buffers.terminated, buffers.truncated, self.first)
-        for position, task_index, numbers in endings:
+        for position, task_index, numbers, reduced in endings:
             if numbers is not None:
                 measures = float(self._returns[position]), self._steps - int(self._began_at[position])
                 slot = int(buffers.slot[position])
-                self._finished.append(Episode(*measures, success_of(numbers), numbers, slot, task_index))
+                self._finished.append(Episode(*measures, success_of(numbers), numbers | reduced, slot, task_index))
             elif buffers.agents:  # the cut ends it for all of them
                 own = self._columns_of(position)
                 self.outcome.truncated[own] = ~self.outcome.terminated[own]

@@ -63,7 +63,7 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
             self._scaler = normalizers.BoundedReturnScaler(context.comm, context.slots, settings.gamma)
         if self._replay.relabels and settings.reward_clip:
             raise OarlockError("agent.reward_clip does not apply to the rewards of hindsight replay. Set one to null.")
-        self.info_fields = self._replay.info_fields
+        self.info_fields, self.q_function = self._replay.info_fields, method.q_function()
 
         followed = (*existing_weights(method.target_weights, self._params, "target_weights"), "encoder")
         self._targets = {name: weights for name, weights in self._params.items() if name in followed}

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from oarlock.core.types import Array, Observation
 from oarlock.learners.method import Method
 from oarlock.learners.off_policy.settings import OffPolicySettings
-from oarlock.networks.critics import Critics
+from oarlock.networks.critics import Critics, QFunction
 
 
 class OffPolicyBatch(NamedTuple):
@@ -56,6 +56,10 @@ class OffPolicyMethod(Method):
     def make_critics(self, outputs: int) -> Critics:
         """An ensemble of `agent.critics` action-value networks with `outputs` each, as the settings describe them."""
         return Critics(self.settings.critic_torso(), self.settings.critics, outputs, self.settings.critic_dropout)
+
+    def q_function(self) -> QFunction | None:
+        """What a loaded model computes `q_value` with, if the method has such critics."""
+        return None
 
     def as_target(self, value: Array) -> Array:
         """A value as a regression target: clipped to `agent.target_range` if there is one, and with no gradient."""

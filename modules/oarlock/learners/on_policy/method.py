@@ -56,6 +56,12 @@ class ActorCriticPolicy(Policy):
         action = outputs.distribution.mode() if greedy else outputs.distribution.sample(keys)
         return action, outputs.carry, {}
 
+    def action_distribution(self, params: Params, carry: Tree, obs: Observation, first: Array) -> Distribution:
+        return self.forward(params, obs, RNNState(carry, first)).distribution
+
+    def state_value(self, params: Params, carry: Tree, obs: Observation, first: Array) -> Array:
+        return self.forward(params, obs, RNNState(carry, first)).value
+
 
 @dataclass(eq=False)
 class OnPolicyMethod(Method):

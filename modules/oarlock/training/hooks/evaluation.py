@@ -7,7 +7,8 @@ from pathlib import Path
 from oarlock.core.progress import Progress
 from oarlock.core.protocols import Agent, Hook, Sink
 from oarlock.core.stopwatch import Stopwatch
-from oarlock.evaluation.evaluator import Evaluator, scores_of
+from oarlock.evaluation.evaluator import ActionLog, Evaluator, scores_of
+from oarlock.evaluation.recordings import SUFFIX, write_recording
 from oarlock.evaluation.scoreboard import Scoreboard
 from oarlock.evaluation.suites import SuiteEvaluator, suite_scores
 from oarlock.stores.results import Results
@@ -43,13 +44,22 @@ class Evaluation:
     stopwatch: Stopwatch
     every: int
     episodes: int
+    replays: int  # how many of them are recorded
+    run_dir: Path
 
     def due(self, progress: Progress) -> bool:
         return progress.due(self.every)
 
     def __call__(self, progress: Progress) -> None:
+        def keep(number: int, recording: ActionLog) -> None:
+            if number < self.replays:
+                path = self.run_dir / f"replays/step_{progress.timesteps}/episode_{number}{SUFFIX}"
+                env, normalizers = self.evaluator.task.settings, self.evaluator.findings.normalizers
+                write_recording(path, str(self.run_dir), env, recording, normalizers)
+
         with self.stopwatch.timing("eval"):
-            self.scoreboard.post(progress, scores_of(self.evaluator.evaluate(self.agent.weights(), self.episodes)))
+            played = self.evaluator.evaluate(self.agent.weights(), self.episodes, keep if self.replays else None)
+            self.scoreboard.post(progress, scores_of(played))
 
 
 @dataclass

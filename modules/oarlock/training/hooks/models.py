@@ -13,16 +13,17 @@ from oarlock.stores import models
 
 @dataclass
 class Models:
-    """Rank 0's hook that saves models/best and models/final. It runs after any evaluation."""
+    """Rank 0's hook that saves models/best, models/final and any periodic models. It runs after any evaluation."""
 
     agent: Agent
     scoreboard: Scoreboard
     findings: Findings
     folder: Path
     card: dict[str, Any]
+    every: int  # the steps between periodic models
 
     def due(self, progress: Progress) -> bool:
-        return progress.done or bool(self.scoreboard.at(progress))
+        return progress.due(self.every) or bool(self.scoreboard.at(progress))
 
     def __call__(self, progress: Progress) -> None:
         scores, best = self.scoreboard.at(progress), self.folder / "best"
@@ -31,6 +32,8 @@ class Models:
             record = models.read_card(best)["scores"] if (best / models.CARD).exists() else scores
             if scores["eval/reward_mean"] >= record["eval/reward_mean"]:
                 self.save(best, progress)
+        if progress.passed(self.every):
+            self.save(self.folder / f"step_{progress.timesteps}", progress)
         if progress.done:
             self.save(self.folder / "final", progress)
 
