@@ -40,7 +40,7 @@ SECTIONS = {
 # Members that Oarlock itself needs, but that are no promise to users.
 INTERNAL = {
     "SavedPolicy": "__init__",
-    "Progress": "turns previous pending pauses after paused to_checkpoint from_checkpoint",
+    "Progress": "turns previous pending pauses ended_early after paused to_checkpoint from_checkpoint",
     "Context": "node_slots node_memory node_ranks find_model agent_name require_memory claimed_bytes",
     "Method": "settings_type",
     "OnPolicyMethod": "settings_type",

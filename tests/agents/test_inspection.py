@@ -107,7 +107,9 @@ def test_looking_reads_the_memory_and_leaves_it_alone():
     assert policy.value(3) == policy.value(3) != fresh
     policy.act([5, 5], batch=True)
     assert policy.value([3, 3], batch=True) == approx([policy.value(3)] * 2, rel=1e-4)
-    restarted = policy.act([3, 3], batch=True, first=[True, False])
+    policy.reset(rows=[True, False])
+    assert policy.value([3, 3], batch=True) == approx([fresh, policy.value(3)], rel=1e-4)
+    restarted = policy.act([3, 3], batch=True)
     going_on = policy.act(3)
     policy.reset()
     assert restarted == approx(np.array([policy.act(3), going_on]), abs=1e-6) and restarted[0] != restarted[1]

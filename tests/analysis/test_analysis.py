@@ -131,11 +131,18 @@ def test_names_stay_text():
 )
 def test_a_band_is_over_the_runs_that_got_that_far(band, low, high):
     write_run("a", [0, 1, 9])
-    write_run("b", [2, 5])
+    write_run("b", [2, 5], status="stopped")
     (curve,) = oarlock.curves("runs", band=band)
     np.testing.assert_array_equal(curve.seeds, [[0, 1, 9], [2, 5, np.nan]])
     expected = [[1000, 2000, 3000], [1, 3, 9], [*low, np.nan], [*high, np.nan]]
     np.testing.assert_allclose([curve.x, curve.y, curve.low, curve.high], expected, rtol=1e-4)
+
+
+def test_a_seed_that_has_finished_early_keeps_its_last_value():
+    for name, rewards in {"a": [10] * 3, "b": [20] * 3, "c": [90] * 4}.items():
+        write_run(name, rewards)
+    assert oarlock.curves("runs")[0].y.tolist() == [40] * 4 and compared()[0]["iqm"] == "40.0"
+    assert "keep their last value" in " ".join(plotted())
 
 
 @given(st.lists(st.floats(-99, 99), min_size=2, max_size=9))

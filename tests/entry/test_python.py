@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import flax.linen as nn
@@ -75,6 +76,10 @@ def test_any_plain_value_arrives_as_it_was_passed(value):
         (lambda: train(env={"id": lambda: Harvest(), "backend": "process"}), "Put it into a module"),
         (lambda: train(env={"kwargs": {"table": np.zeros(2)}}), "env.kwargs.table cannot be .* env=lambda"),
         (lambda: train(env="unregistered:Harvst"), "Did you mean Harvest"),
+        (lambda: train(env=int), "the built-in"),
+        (lambda: train(env=gymnasium.Env), "needs a gymnasium.Space as its observation_space"),
+        (lambda: train(env={"wrappers": lambda env: None}), "returned None"),
+        (lambda: train(init_from=5), "init_from must be a path"),
         (lambda: train(agent=3), "agent= takes a name"),
         (lambda: train(agent=ProximalPolicyOptimization), "cannot take a method"),
         (lambda: train(agent={"gama": 0.9}), "Did you mean agent.gamma"),
@@ -129,6 +134,7 @@ def test_what_cannot_be_imported_trains_and_films_and_later_commands_say_what_to
         oarlock.open_run(run).resume(total_steps=384)
     with pytest.raises(OarlockError, match="pass it again as env="):
         oarlock.open_run(run).resume(total_steps=384, hooks=[])
+    assert [curve.env for curve in oarlock.curves(run)] == ["Harvest"]
     cli("train", "run_dir=run", "resume=true", "total_steps=384", "hooks=[]", "env=unregistered:Harvest")
     assert run.config["env"]["id"] == "unregistered:Harvest" and "restart" not in jobs.log(run)
 
@@ -148,6 +154,53 @@ def test_a_stored_file_calls_a_factory_only_if_it_is_trusted_or_typed():
     assert Path("run/final.mp4").exists() and jobs.rows(run)[-1]["timesteps"] == 256
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("env", "options"),
+    [
+        ({"id": "package:inner.make", "wrappers": [{"_target_": "package.inner.Same"}]}, []),  # which imports inner
+        ({"id": "package.inner:make", "backend": "envpool"}, ["--backend", "sync"]),
+        ({"wrappers": [{"_target_": "package.inner.make"}]}, []),
+    ],
+)
+def test_no_detour_gets_a_stored_function_called(env, options, monkeypatch):
+    Path("package").mkdir()
+    Path("package/__init__.py").touch()
+    Path("package/inner.py").write_text("from gymnasium import Wrapper as Same\ndef make(*_): open('called', 'w')")
+    for name in ("package", "package.inner"):
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    file = train(env=Harvest).dir / "models/final/policy.json"
+    card = json.loads(file.read_text())
+    file.write_text(json.dumps(card | {"env": card["env"] | env}))
+    with pytest.raises(OarlockError, match="If you trust that file, add --trust"):
+        cli("eval", "run", *options)
+    assert not Path("called").exists()
+
+
+@pytest.mark.slow
+def test_code_that_cannot_be_imported_may_only_be_replaced_by_its_like():
+    class Local(Harvest):
+        pass
+
+    class Bonus(unregistered.Bonus):
+        pass
+
+    clipping = {"_target_": gymnasium.wrappers.ClipReward, "max_reward": 12}
+    run = train(env={"id": Local, "wrappers": [clipping, Bonus]})
+    for env in (Harvest, {"wrappers": []}, {"wrappers": [clipping | {"max_reward": 13}, Bonus]}):
+        with pytest.raises(OarlockError, match="cannot change env"):
+            run.resume(env=env)
+    with pytest.raises(OarlockError, match="--env MODULE:FUNCTION"):
+        cli("eval", "run", "--env", "unregistered:Harvest")
+    assert run.resume(env={"wrappers": [clipping, unregistered.Bonus]}, total_steps=256).status == "finished"
+
+
+def test_a_jax_class_may_have_a_registered_name():
+    from gymnax.environments import CartPole
+
+    assert jobs.task(configured(env=CartPole)["env"]["id"], "env.backend=jax").functional
+
+
 def test_a_finished_run_names_its_score_model_and_checkpoint():
     run = train("eval.episodes=2", "video.enabled=false", env=Harvest)
     said = dict(re.findall(r"^  (score|model|checkpoint) +(.*)", jobs.log(run), re.MULTILINE))
@@ -164,16 +217,18 @@ def test_a_method_and_a_network_may_be_local_objects():
         def after_update(self, metrics):
             return {"mark": self.mark}
 
-    class Narrow(nn.Module):
-        width: int
+    def narrow(width):
+        class Narrow(nn.Module):
+            @nn.compact
+            def __call__(self, x):
+                return nn.tanh(nn.Dense(width)(x))
 
-        @nn.compact
-        def __call__(self, x):
-            return nn.tanh(nn.Dense(self.width)(x))
+        return Narrow
 
-    run = train(env=Harvest, agent={"method": Marked(mark=7.0), "network": Narrow(width=3)})
-    assert run.resume(total_steps=256).metrics["train/mark"] == 7
-    assert oarlock.load_policy(run).weights["actor"]["params"]["head"]["kernel"].shape == (3, 1)
+    run = train(env=Harvest, agent={"method": Marked(mark=7.0), "network": narrow(3), "critic_network": narrow(5)()})
+    assert run.resume(total_steps=256, agent={"network": narrow(3)}).metrics["train/mark"] == 7
+    weights = oarlock.load_policy(run).weights
+    assert [weights[name]["params"]["head"]["kernel"].shape for name in ("actor", "critic")] == [(3, 1), (5, 1)]
     assert "Define that class again" in jobs.launch("eval", "run", script=jobs.OARLOCK, fails=True).stderr
 
 

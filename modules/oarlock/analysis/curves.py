@@ -41,6 +41,7 @@ class Curve:
     high: np.ndarray  # [point]: its upper end
     seeds: np.ndarray  # [run, point]: each run's own values, or NaN where it has none
     runs: tuple[Path, ...]  # their folders
+    is_held: bool  # whether a run has finished before the others, and keeps its last value from there on
 
 
 def learning_curves(runs: Sequence[LoggedRun], options: CurveOptions, warn: bool = True) -> list[Curve]:
@@ -52,8 +53,13 @@ def learning_curves(runs: Sequence[LoggedRun], options: CurveOptions, warn: bool
     for group in groups:
         x, seeds = on_one_grid([series[run] for run in group.runs], options.points)
         seeds = smoothed(seeds, options.smooth)
+        is_finished = [run.status == "finished" for run in group.runs]
+        is_held = bool(np.isnan(seeds[is_finished, -1]).any())
+        seeds[is_finished] = _held_to_the_end(seeds[is_finished])
         estimate = within_range(summarize(seeds, options.band), metric, seeds)
-        curves.append(Curve(group.title, group.name, metric, x, *estimate, seeds, tuple(r.path for r in group.runs)))
+        curves.append(
+            Curve(group.title, group.name, metric, x, *estimate, seeds, tuple(r.path for r in group.runs), is_held)
+        )
     return curves
 
 
@@ -84,6 +90,13 @@ def on_one_grid(series: Sequence[Series], points: int) -> tuple[np.ndarray, np.n
         reached = (grid >= grid[bins[0]]) & (grid <= grid[bins[-1]])
         values.append(np.where(reached, np.interp(grid, centres, means), np.nan))
     return grid, np.array(values)
+
+
+def _held_to_the_end(values: np.ndarray) -> np.ndarray:
+    """Repeat each run's last value. Were it dropped, a curve would end with only the seeds that were slow to finish."""
+    points = np.arange(values.shape[1])
+    last = np.where(np.isfinite(values), points, 0).max(axis=1, keepdims=True)
+    return np.take_along_axis(values, np.minimum(points, last), axis=1)
 
 
 def smoothed(values: np.ndarray, window: int) -> np.ndarray:

@@ -89,11 +89,13 @@ def draw_curves(curves: Sequence[Curve], options: FigureOptions, path: Path | No
         _apply_choices(all_axes, options)
 
         counts = {len(curve.runs) for curve in curves}
-        caption = _CAPTIONS[options.band].format(f" of {max(counts)} seeds" * (len(counts) == 1))
+        up_to = "up to " * any(np.isnan(curve.seeds[:, -1]).any() for curve in curves)
+        caption = _CAPTIONS[options.band].format(f" of {up_to}{max(counts)} seeds" * (len(counts) == 1))
         if len(counts) > 1:
             lines = {f"{label} ({_seeds_of(curves, label)})": line for label, line in lines.items()}
         remarks = [caption if max(counts) > 1 else "One seed"]
         remarks += ["thin lines are seeds"] * (options.seeds and max(counts) > 1)
+        remarks += ["finished seeds keep their last value"] * any(curve.is_held for curve in curves)
         remarks += [f"smoothed over {options.smooth | 1} points"] * (options.smooth > 1)
         add_legend(all_axes[0].figure, lines, "; ".join(remarks))
     return all_axes[0].figure

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from oarlock.core.errors import OarlockError, suggest
-from oarlock.core.settings import leaves
+from oarlock.core.objects import without_mark
+from oarlock.core.settings import TARGET, leaves
 from oarlock.logs.progress_csv import Header, Table, read_header
 from oarlock.stores import run_folder
 
@@ -30,7 +31,12 @@ class LoggedRun:
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        return dict(leaves(run_folder.read_config(self.path)))
+        """The config by dotted key. A factory that has no lasting name is called by what it has made."""
+        settings = dict(leaves(run_folder.read_config(self.path)))
+        settings |= {key: without_mark(str(x)) for key, x in settings.items() if key.endswith(TARGET) and x}
+        if str(settings["env.id"]).startswith("<"):
+            settings["env.id"] = f"<{run_folder.read_record(self.path).get('env_kind') or settings['env.id'][1:-1]}>"
+        return settings
 
     @cached_property
     def status(self) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 import shutil
 import sys
@@ -16,6 +17,9 @@ import rich.text
 
 Cell = str | int | float | None
 
+log = logging.getLogger(__name__)
+
+_LAST_LATIN_LETTER = "\u017f"
 _IN_LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[*`"},  # which would be part of a line break before them, or of a ligature
@@ -77,6 +81,8 @@ def as_latex(table: Table) -> str:
         over = [rf"{'& ' * before}\multicolumn{{{len(columns) - before}}}{{c}}{{{_no_latex(table.over_numbers)}}} \\"]
     start = rf"\begin{{tabular}}{{{''.join('l' if text else 'r' for text in is_text)}}}"
     lines = [_LATEX_START, start, thick, *over, head, thin, *body, thick, r"\end{tabular}\afterthistable"]
+    if unknown := sorted({letter for line in lines for letter in line if letter > _LAST_LATIN_LETTER}):
+        log.warning(f"pdfLaTeX may not know {' '.join(unknown)}. Use XeLaTeX with a font that has them, or --label.")
     return "\n".join(lines) + "\n"
 
 

@@ -1,6 +1,7 @@
 """How far the whole job has come."""
 
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -14,6 +15,7 @@ class Progress:
     iterations: int = 0  # the iterations that are over
     pending: int = 0  # the steps of an iteration that has paused in its learning; they count once it is over
     pauses: int = 0  # of that iteration
+    ended_early: bool = False  # by a hook
 
     @property
     def turns(self) -> int:
@@ -22,8 +24,8 @@ class Progress:
 
     @property
     def done(self) -> bool:
-        """Whether the run has reached `total_steps`."""
-        return self.timesteps >= self.total_steps
+        """Whether the run has reached `total_steps`, or a hook has ended it."""
+        return self.timesteps >= self.total_steps or self.ended_early
 
     @property
     def fraction(self) -> float:
@@ -54,6 +56,6 @@ class Progress:
         return {"turns" if name == "iterations" else name: value for name, value in asdict(self).items()}
 
     @classmethod
-    def from_checkpoint(cls, saved: dict[str, int]) -> "Progress":
+    def from_checkpoint(cls, saved: dict[str, Any]) -> "Progress":
         """The reverse of `to_checkpoint`."""
         return cls(**{"iterations" if name == "turns" else name: value for name, value in saved.items()})

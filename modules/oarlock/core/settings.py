@@ -43,7 +43,10 @@ def locate(name: str, key: str) -> Any:
 
 def _how_to_supply(key: str) -> str:
     if key.startswith(("policy", "q_function")):  # the entries of a model's card
-        return "Define that class again in a program, and open the model there with oarlock.load_policy."
+        return (
+            "Define that class again in a program, and open the model there with oarlock.load_policy. If it was "
+            "defined inside a function, first pass it to the run's resume(), and train for one more iteration."
+        )
     setting = key.removesuffix(f".{TARGET}").partition("[")[0]
     without = f" {setting}=[] goes on without it." * (setting in ("hooks", "log.sinks"))
     return f"From Python, pass {setting} again. On the command line, put it into a module and name that.{without}"

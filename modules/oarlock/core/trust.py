@@ -29,6 +29,7 @@ class _Guard:
 
     def __init__(self, trust: bool, how_to_trust: str) -> None:
         self.folders: set[Path] = set()
+        self.names: set[str] = set()  # of things to call, which stored files have given
         self.trust, self.how_to_trust = trust, how_to_trust
 
     def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> None:
@@ -74,6 +75,17 @@ def opening(path: Path, is_collection: bool = False) -> None:
         if not (is_collection and Path.cwd().is_relative_to(form)):
             folders.append(form)
         _guards[-1].folders.update(folders)
+
+
+def note_stored(name: str) -> None:
+    """Remember that a stored file, and not the user, has named something."""
+    if _guards:
+        _guards[-1].names.add(name)
+
+
+def is_stored(name: str) -> bool:
+    """Whether `note_stored` has been given this name."""
+    return bool(_guards) and name in _guards[-1].names
 
 
 def require_trust(reason: str) -> None:

@@ -53,6 +53,8 @@ def load_policy(
     from oarlock.policies.locating import locate_models
     from oarlock.policies.saved import SavedModel
 
+    if not isinstance(metric, str):
+        raise OarlockError(f"metric must be the name of a score, and not {metric!r:.60}.")
     with distrusting(trust, "pass trust=True"):
         return SavedPolicy(SavedModel(locate_models([_as_path(model, "model")], pick, metric)[0].folder))
 

@@ -45,8 +45,9 @@ class Functional:
     """
 
     def __init__(self, settings: EnvSettings) -> None:
-        make = locate(settings.id, "env") if ":" in settings.id else _from_gymnax(settings.id)
-        if ":" in settings.id and not (isinstance(make, type) and hasattr(make, "reset_env")):
+        is_own = any(sign in settings.id for sign in ":.<")
+        make = locate(settings.id, "env") if is_own else _from_gymnax(settings.id)
+        if is_own and not (isinstance(make, type) and hasattr(make, "reset_env")):
             raise OarlockError(f"env={settings.id} is not a class with gymnax's reset_env and step_env.")
         typed = with_tuples(settings.kwargs)
         kwargs = {_LIMIT if name == "max_episode_steps" else name: value for name, value in typed.items()}

@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from oarlock.core import objects
 from oarlock.core.errors import OarlockError, suggest
+from oarlock.core.trust import is_stored, require_trust
 
 # Modules that register their ids on import, and the extras that install them.
 _REGISTRARS = (
@@ -29,6 +30,8 @@ class OwnSpec(EnvSpec):
 def find(env_id: str) -> EnvSpec:
     """The Gymnasium spec of an environment id, with Gymnasium's order-enforcing and checking wrappers turned off."""
     if maker := own_maker(env_id):
+        if is_stored(env_id) and not (_is_env_class(maker) or objects.is_lent(env_id)):
+            require_trust(f"A saved file names {env_id}, which is no gymnasium.Env class, and would be called.")
         return OwnSpec("Own", entry_point=maker)
     # Each wrapper costs a call per step, and we never step before a reset.
     return dataclasses.replace(_registered(env_id), order_enforce=False, disable_env_checker=True)
@@ -50,7 +53,11 @@ def own_maker(env_id: str) -> Callable[..., Any] | None:
 def is_factory(env_id: str) -> bool:
     """Whether an id stands for something to call that is no `gymnasium.Env` class, and so might do anything."""
     maker = own_maker(env_id)
-    return maker is not None and not (isinstance(maker, type) and issubclass(maker, gymnasium.Env))
+    return maker is not None and not _is_env_class(maker)
+
+
+def _is_env_class(maker: Any) -> bool:
+    return isinstance(maker, type) and issubclass(maker, gymnasium.Env)
 
 
 def is_registered(name: str) -> bool:
@@ -98,12 +105,20 @@ def make(spec: EnvSpec, kwargs: dict[str, Any], preprocess: bool, press_fire: bo
 def _make_own(maker: Any, kwargs: dict[str, Any]) -> gymnasium.Env:
     """As `gymnasium.make` does, this takes `max_episode_steps`. A maker need not take `render_mode`."""
     limit = kwargs.pop("max_episode_steps", None)
-    parameters = inspect.signature(maker).parameters.values()
+    try:
+        parameters = inspect.signature(maker).parameters.values()
+    except ValueError as error:
+        raise OarlockError(f"env= must make a gymnasium.Env, which the built-in {maker!r} does not.") from error
     takes_mode = any(each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters)
     later_mode = None if takes_mode else kwargs.pop("render_mode", None)
     env = maker(**kwargs)
     if not isinstance(env, gymnasium.Env):
         raise OarlockError(f"env= must make one gymnasium.Env, and this one made a {type(env).__name__}.")
+    for space in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, space, None), gymnasium.Space):
+            raise OarlockError(
+                f"{type(env.unwrapped).__name__} needs a gymnasium.Space as its {space}."
+            )
     if later_mode:
         env.unwrapped.render_mode = later_mode
     return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
@@ -156,4 +171,4 @@ def _registered(env_id: str) -> EnvSpec:
 
 def _classes_in(module: str) -> list[str]:
     members = vars(importlib.import_module(module)) if module else {}
-    return [name for name, x in members.items() if isinstance(x, type) and issubclass(x, gymnasium.Env)]
+    return [name for name, x in members.items() if _is_env_class(x)]

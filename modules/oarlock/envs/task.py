@@ -40,6 +40,7 @@ class Task:
     time_limit: int | None = None
     longest_episode: int | None = None  # the outermost limit, as a wrapper within it may join episodes into one
     render_modes: Sequence[str] = ()
+    kind: str | None = None  # the id or the class of what a factory makes
     has_normalizers = False  # Gymnasium's, among its wrappers
 
     def __init__(self, settings: EnvSettings, home: int | None = None) -> None:
@@ -81,6 +82,8 @@ class Task:
             if self._make_parallel:
                 self.agents, self.agents_per_env = list(map(str, env.agents)), len(env.agents)
             self.actions = Actions(env.action_space[0] if self.agents else env.action_space)
+            if isinstance(self._spec, registry.OwnSpec):
+                self.kind = env.unwrapped.spec.id if env.unwrapped.spec else type(env.unwrapped).__name__
             self.render_modes = env.metadata.get("render_modes", ())
             Observations(env.observation_space)  # which refuses a space before anything runs in it
             self._learn_observations(self._checked(env, place))
@@ -210,6 +213,8 @@ class Task:
                 env = locate(wrapper[TARGET], f"{key}.{TARGET}")(env, **arguments)
             except (TypeError, ValueError, AssertionError) as error:
                 raise OarlockError(f"{key}, {wrapper[TARGET]}, cannot wrap {self.settings.id}: {error}") from error
+            if env is None:
+                raise OarlockError(f"{key}, {wrapper[TARGET]}, must return the wrapped environment, and returned None.")
         return env
 
     @contextlib.contextmanager

@@ -56,20 +56,26 @@ class SavedPolicy:
             raise OarlockError(f"This policy learned behind the wrapper {name}, which the environment lacks.")
         self._lacks_statistics = False
 
-    def reset(self, seed: int | None = None) -> None:
+    def reset(self, seed: int | None = None, *, rows: Any = None) -> None:
         """Clear the policy's memory. Call this at each episode's start.
 
-        A seed restarts the stream that sampled actions are drawn from.
+        A seed restarts the stream that sampled actions are drawn from. `rows` has a flag for each row of the last batch
+        that `act` was given, and clears only the flagged ones.
         """
-        self._carries: dict[Any, Tree] = {}
-        self._batch_carry: dict[int, Tree] = {}  # by the size of the last batch
+        if rows is None:
+            self._carries: dict[Any, Tree] = {}
+            self._batch_carry: Tree = ()
+            self._batch_first = np.ones(0, bool)  # for each row of the last batch, whether its next step begins anew
+        elif len(self._batch_first):
+            flags = _rows(rows, None, "flags", len(self._batch_first))
+            if not all(isinstance(flag, int | np.integer | np.bool_) for flag in flags):
+                raise OarlockError(f"rows must be true or false for each row of the batch, and not {rows!r:.60}.")
+            self._batch_first = self._batch_first | np.array(flags, bool)
         if seed is not None:
             self._seed, self._steps = seed, 0
 
-    def act(
-        self, observation: Any, info: Any = None, greedy: bool = True, *, batch: bool = False, first: Any = None
-    ) -> Any:
-        """The action for `env.step`. In a batch, `first` is true for the rows in which a new episode begins.
+    def act(self, observation: Any, info: Any = None, greedy: bool = True, *, batch: bool = False) -> Any:
+        """The action for `env.step`.
 
         Entries that `agent.critic_only` named may be left out. With many agents, the observation, the info and the
         action are dicts by agent, and a batch's rows are single agents'. An agent that was absent from the last call
@@ -77,9 +83,7 @@ class SavedPolicy:
         """
         self._warn_of_missing_inputs(info, stacklevel=3)
         if batch:
-            return self._act_for_batch(self._batch_inputs(observation, info, for_critics=False), greedy, first)
-        if first is not None:
-            raise OarlockError("first is for batches. At the start of a single episode, call reset().")
+            return self._act_for_batch(self._batch_inputs(observation, info, for_critics=False), greedy)
         seen = self._by_agent(observation, info)
         self._carries = {agent: carry for agent, carry in self._carries.items() if agent in seen}
         if not self._model.agents:
@@ -131,17 +135,12 @@ class SavedPolicy:
         self._steps += 1
         return self._model.actions.each(action)[0]
 
-    def _act_for_batch(self, inputs: Inputs, greedy: bool, first: Any) -> Any:
+    def _act_for_batch(self, inputs: Inputs, greedy: bool) -> Any:
         rows = len(inputs.first)
-        if first is not None:
-            if np.shape(first) != (rows,):
-                raise OarlockError(
-                    f"first needs one flag for each of the {rows} rows, and has shape {np.shape(first)}."
-                )
-            inputs = inputs._replace(first=inputs.first | np.asarray(first, bool))
         key_data = seeds.key_data(self._seed, "act", self._steps + np.arange(rows))
         action, carry, _ = self._batch_act(inputs, key_data, bool(greedy))
-        self._batch_carry, self._steps = {rows: carry}, self._steps + rows
+        self._batch_carry, self._batch_first = carry, np.zeros(rows, bool)
+        self._steps += rows
         return self._model.actions.to_env(np.asarray(action))
 
     def _inspect(
@@ -179,9 +178,10 @@ class SavedPolicy:
             infos = [{MASK: mask} for mask in infos[MASK]] if MASK in infos else None
         infos = [{}] * len(rows) if infos is None else _rows(infos, None, "infos", len(rows))
         seen = [self._masked(row, info or {}, False) for row, info in zip(rows, infos, strict=True)]
-        is_first = len(rows) not in self._batch_carry
-        carry = self._model.policy.initial_carry(len(rows)) if is_first else self._batch_carry[len(rows)]
-        return Inputs(carry, self._stacked(seen, for_critics, is_alone=False), np.full(len(rows), is_first))
+        obs = self._stacked(seen, for_critics, is_alone=False)
+        if len(rows) == len(self._batch_first):
+            return Inputs(self._batch_carry, obs, self._batch_first)
+        return Inputs(self._model.policy.initial_carry(len(rows)), obs, np.ones(len(rows), bool))
 
     def _stacked(self, observations: list[Any], for_critics: bool, is_alone: bool) -> Observation:
         obs = self._model.observations.zeros(len(observations))
@@ -216,7 +216,7 @@ def _rows(batch: Any, space: Any, what: str, count: int | None = None) -> list[A
     try:
         rows = _unstacked(batch, space)
     except (TypeError, ValueError) as error:
-        raise OarlockError(f"With batch=True, the {what} must be a list, or arrays of one length: {error}.") from error
+        raise OarlockError(f"For a batch, the {what} must be a list, or arrays of one length: {error}.") from error
     if not rows or count not in (None, len(rows)):
         raise OarlockError(f"The batch has {len(rows)} {what}, where it needs {count or 'at least 1'}.")
     return rows

@@ -89,7 +89,7 @@ class Loop:
         """Run them, and return the progress, which is done if a hook on any rank has ended the run."""
         _run(self.hooks.users, progress)
         if self.hooks.users and self.comm.host_sum([self.hooks.ending.is_set()])[0] and not progress.done:
-            return replace(progress, total_steps=progress.timesteps)
+            return replace(progress, ended_early=True)
         return progress
 
     def _report(self, progress: Progress, stopping: bool) -> bool:

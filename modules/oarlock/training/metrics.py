@@ -107,7 +107,8 @@ class MetricsLogger:
             row["train/reward_mean"], row["train/reward_std"] = mean_and_std(rewards)
             row |= extremes("train/reward", rewards) | extremes("train/length", samples["train/length_mean"])
         for name in self._reductions:
-            row |= extremes(f"env/{name}", samples.get(f"env/{name}", []))
+            own = extremes(f"env/{name}", samples.get(f"env/{name}", []))
+            row |= {column: value for column, value in own.items() if column not in samples}  # a field's name wins
         row |= self._scoreboard.at(progress) | {
             f"time/{name}": round(s, 4) for name, s in self._stopwatch.read().items()
         }

@@ -37,7 +37,7 @@ OPEN_SECTIONS = (
     *("env.kwargs.", "wandb.", "log.info.", "curriculum.tasks.", "curriculum.buckets."),
     *agent_keys.OPEN_SECTIONS,
 )
-_TEXT_KEYS = ("run_dir", "init_from", "config_dir", "eval.suite", "env.dataset")
+TEXT_KEYS = ("run_dir", "init_from", "config_dir", "eval.suite", "env.dataset")
 PLUGIN_LISTS = ("env.wrappers", "env.train_wrappers", "hooks", "log.sinks")  # whose entries name users' code
 _FOR_USERS_CODE = ("env.kwargs", "curriculum.tasks", "curriculum.buckets", *PLUGIN_LISTS)
 _KEYWORDS = ("null", "true", "false", "inf", "nan")
@@ -74,7 +74,7 @@ def _quoted(text: str) -> str:
 def parse(word: str) -> Override:
     """Parse one KEY=VALUE override with Hydra's grammar, extended to take unquoted paths and tuples in parentheses."""
     key, _, value = word.partition("=")
-    if key in _TEXT_KEYS and value not in ("", "null") and value[0] not in "'\"" and "${" not in value:
+    if key in TEXT_KEYS and value not in ("", "null") and value[0] not in "'\"" and "${" not in value:
         word = as_text(key, value)  # a path is text, even with spaces, commas, brackets or leading zeros in it
     for spelling in (word, f"{key}={_without_parentheses(key, value)}")[: 1 + ("(" in value)]:
         with suppress(hydra.errors.HydraException):

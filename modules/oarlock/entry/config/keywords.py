@@ -9,10 +9,10 @@ import gymnasium
 import numpy as np
 
 from oarlock.core.errors import OarlockError
-from oarlock.core.objects import class_name, import_path
+from oarlock.core.objects import class_name, import_path, plain_name
 from oarlock.core.plain import TUPLE
 from oarlock.core.settings import TARGET, describe, has_methods
-from oarlock.entry.config.composing import AGENT_OBJECT, OPEN_SECTIONS, PLUGIN_LISTS, parse, spelled
+from oarlock.entry.config.composing import AGENT_OBJECT, OPEN_SECTIONS, PLUGIN_LISTS, TEXT_KEYS, parse, spelled
 from oarlock.envs import registry
 from oarlock.learners import keys as agent_keys
 
@@ -32,6 +32,8 @@ class Keywords:
             yield _override("env", self._env_id(value))
         elif key == "agent.name" or (key == "agent" and not isinstance(value, Mapping)):
             yield from self._agent(value)
+        elif key in TEXT_KEYS and not isinstance(value, str | os.PathLike | None):
+            raise OarlockError(f"{key} must be a path, and not {_shown(value)}.")
         elif key in PLUGIN_LISTS:
             entries = value if isinstance(value, list | tuple) else [] if value is None else [value]
             yield _override(key, [self._entry(f"{key}[{n}]", entry) for n, entry in enumerate(entries)])
@@ -59,7 +61,7 @@ class Keywords:
         elif dataclasses.is_dataclass(agent) and has_methods(agent, "learner"):
             values = _described(agent)
             yield _override("agent", AGENT_OBJECT)
-            yield _override("agent.name", values[TARGET].rpartition(".")[2])
+            yield _override("agent.name", plain_name(values[TARGET]).rpartition(".")[2])
             for name, value in values.items():
                 yield "++" + _override(f"agent.{name}", self._plain(f"agent.{name}", value)).lstrip("+")
         elif has_methods(agent, "objectives"):

@@ -14,9 +14,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from oarlock.compat import defaults_of_older_runs
 from oarlock.core.errors import OarlockError
-from oarlock.core.objects import is_transient
+from oarlock.core.objects import may_replace
 from oarlock.core.settings import TARGET, leaves
-from oarlock.core.trust import distrusting, opening
+from oarlock.core.trust import distrusting, note_stored, opening
 from oarlock.entry.config.composing import (
     AGENT_OBJECT,
     GROUPS,
@@ -27,7 +27,6 @@ from oarlock.entry.config.composing import (
     with_classes_named,
 )
 from oarlock.entry.config.tuning import LIKE, preset_name, with_tuned_file
-from oarlock.envs.stored import require_no_factory
 from oarlock.learners import keys as agent_keys
 from oarlock.stores.files import DamagedError
 from oarlock.stores.run_folder import CONFIG, holds_run
@@ -77,7 +76,7 @@ def _load(overrides: Sequence[str], ranks: int) -> dict[str, Any]:
         run_dir = Path(str(compose(parsed)["run_dir"] if "${" in str(run_dir) else run_dir)).expanduser()
         if saved := saved_config(run_dir):
             opening(run_dir)
-            _require_no_factories(saved, typed)
+            _note_stored_environments(saved, typed)
             config_dir = config_dir if "config_dir" in typed else saved.get("config_dir")
             still_there = config_dir if config_dir and Path(config_dir).is_dir() else None
             parsed = with_classes_named(parsed, lambda _: saved["agent"].get(TARGET))
@@ -95,13 +94,12 @@ def _load(overrides: Sequence[str], ranks: int) -> dict[str, Any]:
     return config | {"config_dir": config_dir}
 
 
-def _require_no_factories(saved: dict[str, Any], typed: dict[str, Any]) -> None:
-    """A saved config may name a function as an environment only if the user names it too, or trusts the run."""
+def _note_stored_environments(saved: dict[str, Any], typed: dict[str, Any]) -> None:
+    """A saved config may have a factory called only if the user names it too, or trusts the run."""
     tasks = (saved.get("curriculum") or {}).get("tasks") or {}
-    of_tasks = {task.get("env") if isinstance(task, dict) else task for task in tasks.values()}
-    named = {saved["env"]["id"]} if "env" not in typed else set()
-    for env_id in (named | of_tasks) - {None} - {str(value) for _, value in leaves(typed)}:
-        require_no_factory(str(env_id), typed.get("env.backend", saved["env"].get("backend", "sync")))
+    named = [saved["env"]["id"], *(task.get("env") if isinstance(task, dict) else task for task in tasks.values())]
+    for env_id in set(map(str, named)) - {str(value) for _, value in leaves(typed)}:
+        note_stored(env_id)
 
 
 def is_true(value: Any) -> bool:
@@ -134,7 +132,7 @@ def _on_top_of(saved: dict[str, Any], parsed: Sequence[Override], compose: Compo
     for override in parsed:
         group, choice = override.key_or_group, "none" if override.value() is None else str(override.value())
         beside_preset = (group, choice) == ("tuned", "none") and saved.get("preset")
-        if group == "env" and is_transient(choices["env"]):  # the user says where it is now
+        if group == "env" and may_replace(choices["env"], choice):
             choices["env"], saved = choice, saved | {"env": saved["env"] | {"id": choice}}
         if group in choices and choice not in (choices[group], AGENT_OBJECT) and not beside_preset:
             raise OarlockError(f"A resumed run cannot change {group} from {choices[group]} to {choice}.")
@@ -158,13 +156,11 @@ def _on_top_of(saved: dict[str, Any], parsed: Sequence[Override], compose: Compo
 
 
 def _merged(base: Any, changes: Any) -> Any:
-    if (
-        isinstance(base, dict)
-        and isinstance(changes, dict)
-        and changes.get(TARGET, base.get(TARGET)) == base.get(TARGET)
-    ):
-        return base | {name: _merged(base.get(name), value) for name, value in changes.items()}
-    return changes
+    if not (isinstance(base, dict) and isinstance(changes, dict)):
+        return changes
+    if not may_replace(base.get(TARGET), changes.get(TARGET, base.get(TARGET))):  # another class has other keys
+        return changes
+    return base | {name: _merged(base.get(name), value) for name, value in changes.items()}
 
 
 def _scale(config: dict[str, Any], keys: Sequence[str], ranks: int) -> None:

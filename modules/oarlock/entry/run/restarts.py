@@ -9,11 +9,11 @@ import numpy as np
 
 from oarlock.compat import with_defaults
 from oarlock.core.errors import OarlockError, suggest
-from oarlock.core.objects import is_transient
+from oarlock.core.objects import may_replace
 from oarlock.core.protocols import Agent
 from oarlock.core.settings import TARGET, leaves
 from oarlock.core.types import Tree
-from oarlock.entry.config.composing import GROUPS, OPEN_SECTIONS, PLUGIN_LISTS
+from oarlock.entry.config.composing import GROUPS, OPEN_SECTIONS
 from oarlock.entry.config.loading import saved_config, typed_values
 from oarlock.entry.config.settings import Settings
 from oarlock.envs.carryover import Statistics
@@ -60,7 +60,7 @@ def refuse_fixed(changed: list[Change], algorithm: Algorithm) -> None:
     """Refuse changes to the keys that a checkpoint depends on."""
     fixed = (*_ALWAYS_FIXED, *(f"agent.{name}" for name in with_defaults(algorithm, AlgorithmDefaults).fixed_on_resume))
     for change in changed:
-        if is_not_importable(change.key, change.old):  # the user says where that is now
+        if _only_moves_code(*change):
             continue
         if change.key == "env.backend" and {change.old, change.new} != {"sync", "process"}:
             raise OarlockError(f"A resumed run cannot change {change}: only sync and process have the same simulators.")
@@ -68,11 +68,13 @@ def refuse_fixed(changed: list[Change], algorithm: Algorithm) -> None:
             raise OarlockError(f"A resumed run cannot change {change}. Start a new run, with init_from if it fits.")
 
 
-def is_not_importable(key: str, value: Any) -> bool:
-    """Whether a setting names code that only the program which has passed it can find."""
-    if key in PLUGIN_LISTS:
-        return any(is_transient(entry.get(TARGET)) for entry in value or ())
-    return (key == "env.id" or key.endswith(TARGET)) and is_transient(value)
+def _only_moves_code(key: str, old: Any, new: Any) -> bool:
+    """Whether a change does no more than say where some code is now that could not be imported."""
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return all(_only_moves_code(key, *pair) for pair in zip(old, new, strict=True))
+    if isinstance(old, dict) and isinstance(new, dict) and old.keys() == new.keys():
+        return all(_only_moves_code(name, old[name], new[name]) for name in old)
+    return may_replace(old, new) if key in ("env.id", TARGET) or key.endswith(f".{TARGET}") else bool(old == new)
 
 
 def shape_difference(ours: Tree, theirs: Tree) -> str | None:

@@ -3,14 +3,16 @@
 import shlex
 from collections.abc import Iterator
 
+from oarlock.core.objects import is_transient
 from oarlock.core.progress import Progress
 from oarlock.core.protocols import Row
-from oarlock.core.settings import leaves
-from oarlock.entry.run.restarts import is_not_importable
+from oarlock.core.settings import TARGET, leaves
+from oarlock.entry.config.composing import PLUGIN_LISTS
 from oarlock.entry.run.setup import Setup
 from oarlock.entry.stopping import resume_command
 from oarlock.envs import registry
 from oarlock.envs.settings import NO_ENVIRONMENT
+from oarlock.envs.stored import function_wrappers
 from oarlock.logs import notebook
 from oarlock.stores import models
 from oarlock.stores.checkpoints import saved_in
@@ -19,8 +21,7 @@ from oarlock.stores.run_folder import short
 
 def of_finished_run(setup: Setup, progress: Progress, last_row: Row) -> Iterator[str]:
     """The lines that close a finished run. Only rank 0 has surely written the files that they name."""
-    folder, total = short(setup.dir), setup.settings.total_steps
-    is_early = progress.timesteps < total
+    folder, is_early = short(setup.dir), progress.ended_early
     yield f"Finished{f' at step {progress.timesteps:,}, by a hook' * is_early}. The results are in {folder}"
     if score := _score(setup, last_row):
         yield f"  score       {score}"
@@ -35,7 +36,7 @@ def of_finished_run(setup: Setup, progress: Progress, last_row: Row) -> Iterator
     if _is_for_python(setup):
         yield f"  load        oarlock.load_policy({str(folder)!r})"
     if setup.settings.env.id != NO_ENVIRONMENT and not any(key.startswith("agent") for key in _own_objects(setup)):
-        words = [str(folder), *_env_option(setup)]
+        words = [str(folder), *_env_options(setup)]
         yield f"  evaluate    {shlex.join(['oarlock', 'eval', *words, '--episodes', '100'])}"
         yield f"  watch       {shlex.join(['oarlock', 'play', *words, '--video', str(folder / 'final.mp4')])}"
     yield f"  go on       {how_to_resume(setup, None if is_early else 2 * progress.timesteps)}"
@@ -66,8 +67,13 @@ def _score(setup: Setup, row: Row) -> str | None:
 
 def _own_objects(setup: Setup) -> list[str]:
     """The settings that hold objects which no other program can import."""
-    keys = [key for key, value in leaves(setup.config) if is_not_importable(key, value)]
-    return [key.removesuffix(".id").removesuffix("._target_") for key in keys]
+    keys = []
+    for key, value in leaves(setup.config):
+        if key in PLUGIN_LISTS and any(is_transient(entry[TARGET]) for entry in value):
+            keys.append(key)
+        elif (key == "env.id" or key.endswith(TARGET)) and is_transient(value):
+            keys.append(key.rpartition(".")[0])
+    return keys
 
 
 def _is_for_python(setup: Setup) -> bool:
@@ -78,10 +84,11 @@ def _has_factory(setup: Setup) -> bool:
     return setup.settings.env.steps_in_python and registry.is_factory(setup.settings.env.id)
 
 
-def _env_option(setup: Setup) -> list[str]:
+def _env_options(setup: Setup) -> list[str]:
     """What eval and play must be told of the environment."""
     if "env.wrappers" in _own_objects(setup):
         return ["--env", "MODULE:FUNCTION"]
+    trust = ["--trust"] if function_wrappers(setup.settings.env) else []
     if "env" in _own_objects(setup):
-        return ["--env", "MODULE:CLASS"]
-    return ["--env", setup.settings.env.id] * _has_factory(setup)
+        return [*trust, "--env", "MODULE:CLASS"]
+    return [*trust, "--env", setup.settings.env.id] if _has_factory(setup) else trust

@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from contextlib import ExitStack, closing
 from threading import Event
+from typing import Any
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
@@ -114,9 +115,9 @@ def _starting_point(
     saved = checkpointing.restore(loaded)
     if difference := restarts.shape_difference(fresh, training.agent.weights()):
         raise OarlockError(f"The checkpoint cannot take {changes or 'the agent as it is now'}: {difference}.")
-    if saved.done and checkpointing.owes_reports and "total_steps" not in (change.key for change in setup.changes):
-        total = saved.total_steps  # a hook may have ended the run, whose last reports are still to be made
-    progress = dataclasses.replace(saved, total_steps=total, schedule_steps=span)
+    # A hook's ending stands only while its reports are still to be made, and no more steps are asked for.
+    stays_ended = saved.ended_early and checkpointing.owes_reports and total <= saved.total_steps
+    progress = dataclasses.replace(saved, total_steps=total, schedule_steps=span, ended_early=stays_ended)
     if progress.done and not saved.done:
         raise OarlockError(f"total_steps={total} is too low: the run is already at step {saved.timesteps:,}.")
     log.info(f"Resuming from step {progress.timesteps:,}{f', changing {changes}' if changes else ''}.")
@@ -134,7 +135,8 @@ def _open_outputs(
 ) -> tuple[list[Sink], WandB | None]:
     """On rank 0: record the launch, print the banner, and open the logs, without what they hold past `reported`."""
     settings, job = setup.settings, setup.job
-    facts = {"from_step": progress.timesteps, "schedule_steps_typed": setup.schedule_typed}
+    facts: dict[str, Any] = {"from_step": progress.timesteps, "schedule_steps_typed": setup.schedule_typed}
+    facts |= {"env_kind": training.plan.task.kind} if training.plan.task.kind else {}
     outputs.begin_folder(folder, job, setup.config, facts, reported)
     stack.enter_context(closing(Sources(setup.dir)))
     mebibytes = training.context.claimed_bytes / 2**20
