@@ -24,7 +24,8 @@ def interrupt(run, progress):  # as the button does
         os.kill(os.getpid(), signal.SIGINT)
 
 stopped = oarlock.train(env=Reach, total_steps=2048, hooks=[interrupt], run_dir="stopped", **settings)
-assert stopped.status == "stopped"
+assert stopped.status == "stopped" and oarlock.load_policy(stopped).value([0.0]) < 0
+assert "stopped at step 1,024" in stopped._repr_html_()
 """
 GOING_ON = 'assert oarlock.open_run("stopped").resume().metrics["timesteps"] == 2048'
 

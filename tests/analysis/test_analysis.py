@@ -182,7 +182,7 @@ def test_too_few_seeds_are_pointed_out():
     assert "too few" not in cli("compare", "runs") + cli("plot", "runs", "-o", "a.svg")
     shutil.rmtree("runs/long0")
     for said in (cli("compare", "runs"), cli("plot", "runs", "-o", "a.svg")):
-        assert "too few seeds: 1 of 2 groups have under 5 runs, down to 4" in said
+        assert "too few seeds to trust an interval" in said and "group has 4; use 5 or more" in said
 
 
 def test_a_dense_curve_is_averaged_and_not_sampled():
@@ -250,14 +250,16 @@ def test_a_latex_table_compiles_alone_and_within_a_paper_whatever_the_names():
     hostile = r'[*\input{x} 100% & #_~^$<>|"--' + "\u03b3\u03bb\u00e9"
     cli("compare", "runs", "-o", "table.tex", "--label", "gamma=0.9", hostile, "--label", "Pendulum-v1", "[1em]")
     cli("compare", "runs", "-o", "chances.tex", "--improvement")
+    cli("compare", "runs", "-o", "narrow.tex")
     mean, std = SCORES[:3, 1].mean(), SCORES[:3, 1].std(ddof=1)
-    assert rf"PPO, gamma = 0.99 & 3 & {mean:.2f} $\pm$ {std:.2f}" in Path("table.tex").read_text()
-    inputs = r"\begin{table}\centering\input{table}\caption{A}\end{table}\input{chances}\typeout{went on}"
-    Path("paper.tex").write_text(rf"\documentclass{{article}}\begin{{document}}{inputs}\end{{document}}")
+    assert rf"PPO, gamma = 0.99 & {mean:.2f} $\pm$ {std:.2f}" in Path("table.tex").read_text()
+    wide = r"\begin{table*}\centering\input{table}\par\input{chances}\caption{A}\end{table*}"
+    inputs = wide + r"\begin{table}\centering\input{narrow}\end{table}\typeout{went on}"
+    Path("paper.tex").write_text(rf"\documentclass[twocolumn]{{article}}\begin{{document}}{inputs}\end{{document}}")
     for name in ("table", "paper"):
         done = subprocess.run(["pdflatex", "-halt-on-error", "-interaction=nonstopmode", name], capture_output=True)
         assert done.returncode == 0 and Path(f"{name}.pdf").exists(), done.stdout.decode()
-    assert b"went on" in done.stdout
+    assert b"went on" in done.stdout and b"Overfull" not in done.stdout
 
 
 @pytest.mark.parametrize(("name", "magic"), [("a.png", b"\x89PNG"), ("figures/a.PDF", b"%PDF")])

@@ -66,11 +66,11 @@ def test_any_plain_value_arrives_as_it_was_passed(value):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda: oarlock.train(["agent=sac"]), "not a list. Unpack it"),
+        (lambda: oarlock.train(["agent=sac"]), r"not \[.*\]. Unpack it"),
         (lambda: oarlock.train(Harvest), "as in env=MyEnv"),
         (lambda: train(env=Harvest()), "cannot take an instance"),
         (lambda: train(env=3), r"env= takes an id, .* not 3 \(int\)"),
-        (lambda: train(env=lambda: 3), "made a int"),
+        (lambda: train(env=lambda: 3), "made 3"),
         (lambda: train(env=lambda size: Harvest()), "needs arguments, which go into env.kwargs"),
         (lambda: train(env=(lambda env=Harvest(): env)), "the same instance again"),  # noqa: B008
         (lambda: train(env={"id": lambda: Harvest(), "backend": "process"}), "Put it into a module"),
@@ -83,9 +83,10 @@ def test_any_plain_value_arrives_as_it_was_passed(value):
         (lambda: train(agent=3), "agent= takes a name"),
         (lambda: train(agent=ProximalPolicyOptimization), "cannot take a method"),
         (lambda: train(agent={"gama": 0.9}), "Did you mean agent.gamma"),
-        (lambda: train(agent={"learning_rate": lambda share: share}), "agent.learning_rate cannot be"),
+        (lambda: train(agent={"learning_rate": lambda share: share}), "cannot be .* set agent.schedule"),
         (lambda: train(total_steps="many"), "total_steps=many is not valid"),
-        (lambda: train(total_timesteps=5), "Did you mean total_steps"),
+        (lambda: train(total_timesteps=5), "see total_steps in docs/from-sb3.md"),
+        (lambda: train(callback=print), "see hooks in"),
         (lambda: train(hooks=[3]), r"hooks\[0\] must be"),
         (lambda: train(hooks=lambda: None), r"cannot be called as hook\(run, progress\)"),
         (lambda: oarlock.open_run(None), "folder must be a path or a Run"),
@@ -115,6 +116,8 @@ def test_a_run_has_its_config_and_history_and_resumes_as_one_that_never_stopped(
     train(**settings)
     assert oarlock.open_run("run").resume(total_steps=256).metrics["timesteps"] == 256
     np.testing.assert_array_equal(jobs.weights("run"), jobs.weights(whole))
+    with pytest.raises(OarlockError, match="already at step 256, and total_steps counts from its start"):
+        whole.resume(total_steps=100)
     with pytest.raises(OarlockError, match="holds 2 runs"):
         oarlock.open_run(".")
 
@@ -122,7 +125,7 @@ def test_a_run_has_its_config_and_history_and_resumes_as_one_that_never_stopped(
 @pytest.mark.slow
 def test_what_cannot_be_imported_trains_and_films_and_later_commands_say_what_to_pass():
     run = train("eval.episodes=1", "eval.replays=1", env=lambda: Harvest(), hooks=lambda run, progress: None)
-    assert (run.dir / "videos/step_128.mp4").exists() and "and pass hooks and env again" in jobs.log(run)
+    assert (run.dir / "videos/step_128.mp4").exists() and "pass these again: hooks, env" in jobs.log(run)
     assert run.resume(total_steps=256).status == "finished"
 
     replay = "run/replays/step_256/episode_0.replay.json"

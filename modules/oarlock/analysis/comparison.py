@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from oarlock.analysis.groups import Group, groups_of, warn_of_few_seeds
-from oarlock.analysis.metrics import readable_metric, within_range
+from oarlock.analysis.metrics import range_of, readable_metric, within_range
 from oarlock.analysis.runs import LoggedRun, require_column, with_values
 from oarlock.analysis.statistics import Band, Estimate, bootstrap_interval, interquartile_mean, summarize
 from oarlock.analysis.statistics import probability_of_improvement as improvement
@@ -20,7 +20,7 @@ from oarlock.core.errors import OarlockError
 log = logging.getLogger(__name__)
 
 _ENDS = {"bootstrap": "iqm", "t": "mean", "std": "std", "range": "range"}  # how the columns of a band begin
-_BANDS_IN_PAPERS = {"bootstrap": "IQM [95% CI]", "t": "95% CI of the mean", "range": "Range"}
+_BANDS_IN_PAPERS = {"bootstrap": "95% bootstrap CI", "t": "95% t CI", "range": "Range"}
 
 
 class Scores(NamedTuple):
@@ -123,24 +123,47 @@ def table_of(rows: Sequence[Summary], band: Band) -> Table:
 
 
 def table_for_papers(rows: Sequence[Summary], metric: str, band: Band) -> Table:
-    """The comparison with readable names, and with each environment's numbers rounded alike."""
+    """The comparison with readable names and rounded numbers, and with nothing said twice, so that it is narrow."""
     if unfinished := [str(r.path) for row in rows for r in row.parts[0].group.runs if r.status != "finished"]:
         log.warning(f"The table does not show that these runs are unfinished: {', '.join(dict.fromkeys(unfinished))}")
+    # Returns of several environments have no common scale.
+    rows = [row for row in rows if row.env != "all" or range_of(metric, row.scores) == (0, 1)]
+    first_column, names = _without_common_start([row.parts[0].group.name for row in rows])
+    seeds = {len(part.raw) for row in rows for part in row.parts}
+    has_iqm = band == "bootstrap" and any(len(row.scores) >= 4 for row in rows)  # of fewer, it is the mean
+
     body: list[list[Cell]] = []
-    for _, same_env in itertools.groupby(rows, key=lambda row: row.env):
+    for _, same_env in itertools.groupby(zip(rows, names, strict=True), key=lambda pair: pair[0].env):
         block = list(same_env)
-        largest = max(np.abs(row.scores).max() for row in block) or 1
-        shown = f"{{:z,.{max(0, 2 - math.floor(math.log10(largest)))}f}}".format
-        for row in block:
-            spread = "" if (std := _std(row.scores)) is None else f" \u00b1 {shown(std)}"
-            interval = f"[{shown(row.band[0])}, {shown(row.band[1])}]" if row.band else ""
-            if band == "bootstrap":
-                interval = f"{shown(interquartile_mean(row.scores))} {interval}".strip()
-            names = [row.title if row is block[0] else "", row.parts[0].group.name]
-            numbers = [_with_minus(text) for text in (shown(row.scores.mean()) + spread, interval)]
-            body.append([*names, len(row.scores), *numbers[: 1 + (band in _BANDS_IN_PAPERS)]])
-    header = ["Environment", "Agent", "Runs", "Mean \u00b1 SD", *filter(None, [_BANDS_IN_PAPERS.get(band)])]
-    return Table(header, body, text_columns=2, over_numbers=readable_metric(metric))
+        largest = max(np.abs(row.scores).max() for row, _ in block) or 1
+        decimals = max(0, 2 - math.floor(math.log10(largest)))
+        body.append([block[0][0].title])
+        for row, name in block:
+            mean, interval = _rounded_cells(row, decimals, has_iqm)
+            body.append([name, *[len(row.scores)] * (len(seeds) > 1), mean, *[interval] * (band in _BANDS_IN_PAPERS)])
+    interval_column = "IQM [95% CI]" if has_iqm else _BANDS_IN_PAPERS.get(band)
+    header = [first_column, *["Runs"] * (len(seeds) > 1), "Mean \u00b1 SD", *filter(None, [interval_column])]
+    of_seeds = f", {max(seeds)} seed{'s' * (max(seeds) > 1)}" * (len(seeds) == 1)
+    return Table(header, body, text_columns=1, title=readable_metric(metric) + of_seeds)
+
+
+def _without_common_start(names: list[str]) -> tuple[str, list[str]]:
+    """A column's heading and cells. Names that differ only in a setting's value leave all else to the heading."""
+    starts, _, values = zip(*(name.rpartition(" = ") for name in names), strict=True)
+    return (starts[0], list(values)) if len(set(starts)) == 1 and starts[0] else ("Agent", names)
+
+
+def _rounded_cells(row: Summary, decimals: int, has_iqm: bool) -> tuple[str, str]:
+    """The mean with its standard deviation, and the band."""
+
+    def shown(number: Any) -> str:
+        return f"{number:z,.{decimals}f}".replace("-", "\u2212")
+
+    spread = "" if (std := _std(row.scores)) is None else f" \u00b1 {shown(std)}"
+    interval = f"[{shown(row.band[0])}, {shown(row.band[1])}]" if row.band else ""
+    if has_iqm:
+        interval = f"{shown(interquartile_mean(row.scores))} {interval}".strip()
+    return shown(row.scores.mean()) + spread, interval
 
 
 def improvements(found: Sequence[Scores]) -> list[Improvement]:
@@ -163,17 +186,13 @@ def table_of_improvements(pairs: Sequence[Improvement], for_papers: bool) -> Tab
         probability, low, high = (None if np.isnan(number) else float(number) for number in estimate)
         if for_papers:
             interval = "" if low is None else f" [{low:.2f}, {high:.2f}]"
-            body.append([group.name, over.name, envs, f"{probability:.2f}{interval}"])
+            body.append([group.name, over.name, f"{probability:.2f}{interval}"])
         else:
             body.append([group.label, over.label, envs, probability, low, high])
     if for_papers:
-        return Table(["X", "Y", "Environments", "P(X > Y) [95% CI]"], body, text_columns=2)
+        return Table(["X", "Y", "P(X > Y) [95% CI]"], body, text_columns=2)
     return Table(["agent", "over", "envs", "probability", "low", "high"], body)
 
 
 def _std(scores: np.ndarray) -> float | None:
     return float(scores.std(ddof=1)) if len(scores) > 1 else None
-
-
-def _with_minus(text: str) -> str:
-    return text.replace("-", "\u2212")

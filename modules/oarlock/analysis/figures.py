@@ -71,6 +71,8 @@ def draw(runs: Sequence[LoggedRun], options: FigureOptions, path: Path | None) -
             _draw_profiles(axes, found, metric, options)
         else:
             _draw_improvements(axes, comparison.improvements(found), options)
+        envs = {scores.group.title for scores in found}
+        axes.set_title(envs.pop() if len(envs) == 1 else f"{len(envs)} environments")
         _apply_choices([axes], options)
     return axes.figure
 
@@ -81,12 +83,13 @@ def draw_curves(curves: Sequence[Curve], options: FigureOptions, path: Path | No
     with panels(path, len(envs), options.size) as all_axes:
         lines = {curve.label: _draw_curve(all_axes[envs.index(curve.env)], curve, styles, options) for curve in curves}
         for axes, env in zip(all_axes, envs, strict=True):
-            axes.set(title=env, xlim=(0, None))
+            axes.set(title=env, xlim=(0, 1.04 * max(curve.x[-1] for curve in curves if curve.env == env)))
             axes.set(xlabel=readable_metric(X_COLUMNS[options.x]), ylabel=readable_metric(curves[0].metric))
             if range_of(curves[0].metric, np.concatenate([curve.seeds.ravel() for curve in curves])) == (0, 1):
-                axes.set_ylim(-0.02, 1.02)
+                axes.set_ylim(-0.04, 1.04)
             count_along_x(axes)
         _apply_choices(all_axes, options)
+        all_axes[0].figure.align_ylabels()
 
         counts = {len(curve.runs) for curve in curves}
         up_to = "up to " * any(np.isnan(curve.seeds[:, -1]).any() for curve in curves)
@@ -137,7 +140,7 @@ def _draw_profiles(axes: Any, found: list[comparison.Scores], metric: str, optio
         (lines[name],) = axes.step(thresholds, share, where="post", linewidth=1.4, **styles[name])
     measure = "Normalized score" if options.normalize else readable_metric(metric)
     axes.set(xlabel=f"{measure} \u03c4", ylabel="Share of runs above \u03c4", ylim=(-0.02, 1.02))
-    axes.set(title=envs.pop() if len(envs) == 1 else f"{len(envs)} environments", xlim=thresholds[[0, -1]])
+    axes.set_xlim(thresholds[[0, -1]])
     has_band = options.band != "none" and len(scores) > sum(map(len, complete))
     add_legend(axes.figure, lines, f"With {_STRATIFIED}" * has_band)
 
@@ -149,7 +152,7 @@ def _draw_improvements(axes: Any, pairs: list[comparison.Improvement], options: 
     if has_band:
         axes.barh(rows, high - low, 0.4, low, color="C0", alpha=2 * _BAND_OPACITY)
     axes.plot(probability, rows, "o", color="C0", clip_on=False)
-    letters = int(6 * axes.figure.get_figwidth())
+    letters = int(9 * axes.figure.get_figwidth())
     names = [[textwrap.fill(group.name, letters) for group in (pair.group, pair.over)] for pair in pairs]
     axes.set_yticks(rows, [f"{ours}\nover {theirs}" for ours, theirs in names])
     axes.set(xlim=(0, 1), ylim=(len(pairs) - 0.5, -0.5))

@@ -56,11 +56,11 @@ def groups_of(runs: Sequence[LoggedRun], labels: Mapping[str, str]) -> list[Grou
 
 def warn_of_few_seeds(groups: Sequence[Group]) -> None:
     """Say so if any group has too few runs for an interval that can be trusted."""
-    if (fewest := min(len(group.runs) for group in groups)) < ENOUGH_SEEDS:
-        few = sum(len(group.runs) < ENOUGH_SEEDS for group in groups)
+    counts = [len(group.runs) for group in groups]
+    if min(counts) < ENOUGH_SEEDS and sum(counts) > 1:
+        effect = "for an interval" if min(counts) == 1 else "to trust an interval, and a bootstrap's is then too narrow"
         log.warning(
-            f"There are too few seeds: {few} of {len(groups)} groups have under {ENOUGH_SEEDS} runs, down to {fewest}. "
-            "One run has no interval, and a bootstrap's interval from so few is too narrow."
+            f"There are too few seeds {effect}. The smallest group has {min(counts)}; use {ENOUGH_SEEDS} or more."
         )
 
 
@@ -109,7 +109,7 @@ def _telling(keys: list[str], examples: list[LoggedRun]) -> list[str]:
         return len({str([run.setting(key) for key in by]) for run in examples})
 
     telling: list[str] = []
-    for key in ("preset", "tuned", *keys):
+    for key in ("preset", "tuned", "init_from", *keys):
         if kinds([*telling, key]) > kinds(telling):
             telling.append(key)
     return telling
@@ -120,8 +120,12 @@ def _phrase(run: LoggedRun, key: str) -> str:
     value = run.setting(key)
     if key in ("preset", "tuned"):
         return "" if value in (None, "none", UNSET) else f"{value} preset" if key == "preset" else "tuned"
+    if key == "init_from":
+        return "from scratch" if value in (None, UNSET) else "fine-tuned"
     words = key.removeprefix("agent.").removeprefix("env.kwargs.").removesuffix(f".{TARGET}")
     words = words.replace("_", " ").replace(".", " ")
+    if value == UNSET and key.startswith("env.kwargs."):
+        return f"default {words}"
     if value is None or value is False or value in (UNSET, []):
         return f"no {words}"
     if key.endswith(TARGET) or f"{key}.{TARGET}" in run.settings:

@@ -10,15 +10,16 @@ from oarlock.analysis.figures import FigureOptions, draw_curves
 from oarlock.analysis.runs import LoggedRun
 from oarlock.core.errors import OarlockError
 from oarlock.logs.video import videos_in
-from oarlock.stores.run_folder import short
+from oarlock.stores.run_folder import read_record, short
 
 _LARGEST_VIDEO = 20 * 2**20  # bytes, since the notebook's file holds a copy
 
 
 def as_html(folder: Path, status: str, metrics: Mapping[str, float]) -> str:
     """A piece of a page that needs no other files."""
-    facts = [status, *([f"at step {metrics['timesteps']:,.0f}"] if "timesteps" in metrics else [])]
-    facts += [f"with a score of {metrics['reward']:,.2f}"] if "reward" in metrics else []
+    step = max(read_record(folder).get("timesteps", 0), metrics.get("timesteps", 0))  # a stop writes no log row
+    facts = [status, f"at step {step:,.0f}"]
+    facts += [f"with a score of {metrics['reward']:,.2f}"] if "reward" in metrics and status == "finished" else []
     heading = f"<code>{html.escape(str(short(folder)))}</code>: {html.escape(' '.join(facts))}"
     row = "display: flex; flex-wrap: wrap; gap: 1em; align-items: center"
     return f'<p>{heading}</p><div style="{row}">{_curve(folder)}{_video(folder)}</div>'

@@ -82,6 +82,8 @@ class LoggedRun:
         return rows[-1] if rows else {}
 
     def _read(self) -> Table:
+        if not self.path.exists():
+            raise OarlockError(f"There is no run in {self.path}: it has not started, or its folder has been moved.")
         if not self._header:
             raise OarlockError(f"The run in {self.path} has no progress.csv. It needs csv in log.formats.")
         return Table(self._table, self._header, ended=self.status in ("finished", "stopped"))

@@ -58,7 +58,7 @@ def panels(path: Path | None, count: int, size: Size = "screen") -> Iterator[lis
     """Yield the `count` axes of a new figure, and save it to any `path` when the block ends."""
     if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise OarlockError(f"{path} must end in .png, .svg or .pdf.")
-    columns = (1 if count <= 2 else 2) if size == "column" else 2 if count == 4 else min(count, 3)
+    columns = (1 if count <= 3 else 2) if size == "column" else 2 if count == 4 else min(count, 3)
     rows, width = math.ceil(count / columns), _WIDTHS.get(size, 3.3 * columns + 1.2)
     style = _STYLE | {"font.size": 9 if size == "screen" else 8}
     with matplotlib.rc_context(style):

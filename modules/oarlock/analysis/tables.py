@@ -40,9 +40,9 @@ class Table(NamedTuple):
     """A table's header and rows, with what only LaTeX shows."""
 
     header: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
+    rows: Sequence[Sequence[Cell]]  # for LaTeX, a row with one cell is a heading for those below it
     text_columns: int | None = None  # how many of the first columns are aligned left; None is those that hold text
-    over_numbers: str = ""  # a heading over the columns after the first one of numbers
+    title: str = ""  # over all columns but the first
 
 
 def render(header: Sequence[str], rows: Sequence[Sequence[Cell]], format: str) -> str:
@@ -69,18 +69,21 @@ def render(header: Sequence[str], rows: Sequence[Sequence[Cell]], format: str) -
 
 def as_latex(table: Table) -> str:
     """Format a table as a LaTeX file."""
-    columns = list(zip(table.header, *table.rows, strict=True))
-    is_text = [any(isinstance(cell, str) for cell in cells) for _, *cells in columns]
+    width, full_rows = len(table.header), [row for row in table.rows if len(row) > 1]
+    is_text = [any(isinstance(row[at], str) for row in full_rows) for at in range(width)]
     if table.text_columns is not None:
-        is_text = [at < table.text_columns for at in range(len(columns))]
-    head, *body = (" & ".join(map(_no_latex, row)) + r" \\" for row in (table.header, *table.rows))
-    thick, thin = (rf"\noalign{{\smallskip\hrule height {width}em\smallskip}}" for width in (0.08, 0.04))
-    over = []
-    if table.over_numbers:
-        before = sum(is_text) + 1
-        over = [rf"{'& ' * before}\multicolumn{{{len(columns) - before}}}{{c}}{{{_no_latex(table.over_numbers)}}} \\"]
+        is_text = [at < table.text_columns for at in range(width)]
+
+    def line(row: Sequence[Cell]) -> str:
+        if len(row) == 1:
+            return rf"\multicolumn{{{width}}}{{l}}{{\itshape {_no_latex(row[0])}}} \\"
+        return " & ".join(map(_no_latex, row)) + r" \\"
+
+    thick, thin = (rf"\noalign{{\smallskip\hrule height {height}em\smallskip}}" for height in (0.08, 0.04))
+    title = [rf"& \multicolumn{{{width - 1}}}{{c}}{{{_no_latex(table.title)}}} \\"] if table.title else []
     start = rf"\begin{{tabular}}{{{''.join('l' if text else 'r' for text in is_text)}}}"
-    lines = [_LATEX_START, start, thick, *over, head, thin, *body, thick, r"\end{tabular}\afterthistable"]
+    head = [_LATEX_START, start, thick, *title, line(table.header), thin]
+    lines = [*head, *map(line, table.rows), thick, r"\end{tabular}\afterthistable"]
     if unknown := sorted({letter for line in lines for letter in line if letter > _LAST_LATIN_LETTER}):
         log.warning(f"pdfLaTeX may not know {' '.join(unknown)}. Use XeLaTeX with a font that has them, or --label.")
     return "\n".join(lines) + "\n"

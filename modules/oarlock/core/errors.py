@@ -7,6 +7,10 @@ from collections.abc import Iterable
 class OarlockError(Exception):
     """A failure whose message tells the whole story, so it is shown without a traceback."""
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython and Jupyter show. Python's `traceback` module still has the whole."""
+        return [f"{type(self).__name__}: {self}"]
+
 
 class DivergedError(OarlockError):
     """Training gave numbers that are not finite. All of a job's ranks raise this together."""

@@ -49,7 +49,8 @@ def _how_to_supply(key: str) -> str:
         )
     setting = key.removesuffix(f".{TARGET}").partition("[")[0]
     without = f" {setting}=[] goes on without it." * (setting in ("hooks", "log.sinks"))
-    return f"From Python, pass {setting} again. On the command line, put it into a module and name that.{without}"
+    typed = f"'{setting}=[{{{TARGET}:MODULE.NAME}}]'" if "[" in key else f"{setting}=MODULE.NAME"
+    return f"From Python, pass {setting} again. From a shell, put it into a module, and type {typed}.{without}"
 
 
 def build(values: Mapping[str, Any], key: str, kind: type[T] | None = None) -> T:

@@ -45,8 +45,9 @@ def load_policy(
 ) -> "SavedPolicy":
     """Load the policy of a model folder, a checkpoint, a run (its final model) or a W&B artifact.
 
-    With `pick`, `model` is a run or a folder of runs, and `metric` says what is best. With `trust`, modules that lie
-    in the folder being opened may be imported. Loading needs no MPI.
+    With `pick`, `model` is a run or a folder of runs, and `metric` says what is best. Of an unfinished `Run`, the
+    default is the latest. With `trust`, modules that lie in the folder being opened may be imported. Loading needs no
+    MPI.
     """
     from oarlock.core.trust import distrusting
     from oarlock.policies.loaded import SavedPolicy
@@ -55,6 +56,8 @@ def load_policy(
 
     if not isinstance(metric, str):
         raise OarlockError(f"metric must be the name of a score, and not {metric!r:.60}.")
+    if isinstance(model, Run) and model.status != "finished":
+        pick = pick or "latest"
     with distrusting(trust, "pass trust=True"):
         return SavedPolicy(SavedModel(locate_models([_as_path(model, "model")], pick, metric)[0].folder))
 

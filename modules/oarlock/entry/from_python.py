@@ -37,4 +37,4 @@ def _require_text(overrides: Sequence[Any]) -> None:
             hint = "Pass other things as keywords, as in env=MyEnv."
             if isinstance(word, Mapping | list | tuple):
                 hint = f"Unpack it, with {'**' if isinstance(word, Mapping) else '*'} before it."
-            raise OarlockError(f'An override is text such as "agent=sac", and not a {type(word).__name__}. {hint}')
+            raise OarlockError(f'An override is text such as "agent=sac", and not {word!r:.60}. {hint}')

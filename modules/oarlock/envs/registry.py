@@ -113,12 +113,10 @@ def _make_own(maker: Any, kwargs: dict[str, Any]) -> gymnasium.Env:
     later_mode = None if takes_mode else kwargs.pop("render_mode", None)
     env = maker(**kwargs)
     if not isinstance(env, gymnasium.Env):
-        raise OarlockError(f"env= must make one gymnasium.Env, and this one made a {type(env).__name__}.")
+        raise OarlockError(f"env= must make one gymnasium.Env, and this one made {env!r:.60}.")
     for space in ("observation_space", "action_space"):
         if not isinstance(getattr(env, space, None), gymnasium.Space):
-            raise OarlockError(
-                f"{type(env.unwrapped).__name__} needs a gymnasium.Space as its {space}."
-            )
+            raise OarlockError(f"{type(env.unwrapped).__name__} needs a gymnasium.Space as its {space}.")
     if later_mode:
         env.unwrapped.render_mode = later_mode
     return gymnasium.wrappers.TimeLimit(env, limit) if limit else env

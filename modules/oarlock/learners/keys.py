@@ -16,6 +16,15 @@ SHARED_WEIGHTS = ("normalizer", "encoder", "memory")
 # What a message names when a model's weights do not fit a new run.
 SHAPING_KEYS = "agent.network, critic_network, encoder, critic_only, method and normalize_observations"
 ABBREVIATION = ("lr", "learning_rate")  # which users type, for the hint at an unknown key
+# The arguments of Stable-Baselines3 whose names are no hint to ours.
+_IN_PLACE_OF_SB3S = {
+    **{"total_timesteps": "total_steps", "n_envs": "env.count", "callback": "hooks", "verbose": "log.formats"},
+    **{"n_steps": "agent.rollout_steps", "n_epochs": "agent.epochs", "learning_starts": "agent.warmup_steps"},
+    **{"ent_coef": "agent.entropy_weight or agent.temperature", "vf_coef": "agent.value_weight"},
+    **{"clip_range": "agent.clip", "train_freq": "agent.rollout_steps", "gradient_steps": "agent.updates_per_turn"},
+    **{"net_arch": "agent.network.hidden", "activation_fn": "agent.network.activation"},
+    **{"tensorboard_log": "run_dir", "env_kwargs": "env.kwargs"},
+}
 # The bundled agents, as their papers spell them.
 PROPER_NAMES = {
     **{name: name.upper() for name in ("ppo", "sac", "ddpg", "td3", "tqc", "diamond")},
@@ -25,6 +34,17 @@ DISCOUNT = "gamma"  # which a model's card records under the same name
 # What makes every iteration alike: in the agent's section, and in that of each of DIAMOND's networks.
 _STEADY = {"warmup_steps": 0, "target_kl": None, "first_steps": [0, 0], "final_epochs": 0}
 _STEADY_NETWORK = {"first_updates": 0, "start_step": 0}
+
+
+def hint_for_sb3_users(key: str) -> str | None:
+    """What to type in place of a key that is an argument of Stable-Baselines3, or None for any other key."""
+    ours = _IN_PLACE_OF_SB3S.get(key.rpartition(".")[2])
+    return ours and f"For that argument of Stable-Baselines3, see {ours} in docs/from-sb3.md."
+
+
+def hint_for_functions(key: str) -> str | None:
+    """What to type for a key that cannot take a function, though it does in other libraries."""
+    return "For a schedule, set agent.schedule." if key.endswith("learning_rate") else hint_for_sb3_users(key)
 
 
 def discount(section: Mapping[str, Any]) -> float:

@@ -197,6 +197,8 @@ class SavedPolicy:
             return self._check(observation, {})
         except OarlockError as error:
             hint = "For several observations, pass batch=True." if is_alone else "That was one row of the batch."
+            if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], Mapping):
+                hint = "Gymnasium's reset returns (observation, info), of which the policy takes the first."
             raise OarlockError(f"{error} {hint}") from error
 
     def _masked(self, observation: Any, info: dict[str, Any], final: bool) -> Any:

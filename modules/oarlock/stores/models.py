@@ -36,7 +36,7 @@ def find_model(path: str | Path) -> Path:
         if (folder / CARD).is_file():
             return folder
     others = sorted(str(card.parent) for card in path.glob(f"*/*/{CARD}") if not card.parent.name.startswith("."))
-    hint = f" Its run has not finished, but it has {', '.join(others)}." if others else ""
+    hint = f" Its run has not finished, but it has {', '.join(others)}. Name one, or pick the latest." if others else ""
     if not holds_run(path):
         hint = " There are models below it: choose with --pick best or latest." if any(path.rglob(CARD)) else ""
     raise OarlockError(f"There is no model at {path}.{hint}")

@@ -225,4 +225,5 @@ class Composer:
             choices = [k for k in known if not k.endswith(TARGET)]
             ending = key.rpartition(".")[2].replace(*agent_keys.ABBREVIATION)
             same_ending = [k for k in choices if k.rpartition(".")[2] == ending]
-            raise OarlockError(f"Unknown key {key}. {suggest(key, same_ending or choices)}")
+            hint = agent_keys.hint_for_sb3_users(key) or suggest(key, same_ending or choices)
+            raise OarlockError(f"Unknown key {key}. {hint}")

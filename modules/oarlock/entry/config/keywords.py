@@ -116,10 +116,12 @@ class Keywords:
             return {TUPLE: items} if isinstance(value, tuple) and key.startswith(_WITH_TUPLES) else items
         if key.startswith("agent.") and dataclasses.is_dataclass(value):
             return _described(value)[TARGET] if isinstance(value, type) else self._plain(key, describe(value))
-        way_out = " Give it to the environment in a function instead: env=lambda: MyEnv(...)." * key.startswith("env.k")
+        way_out = agent_keys.hint_for_functions(key.partition("[")[0]) or ""
+        if key.startswith("env.kwargs."):
+            way_out = "Give it to the environment in a function instead: env=lambda: MyEnv(...)."
         raise OarlockError(
             f"{key} cannot be {_shown(value)}. A setting is saved with the run, so it must be a number, text, a truth "
-            f"value or None, or a list, tuple or dict of those.{way_out}"
+            f"value or None, or a list, tuple or dict of those. {way_out}".rstrip()
         )
 
 

@@ -37,7 +37,8 @@ def of_finished_run(setup: Setup, progress: Progress, last_row: Row) -> Iterator
         yield f"  load        oarlock.load_policy({str(folder)!r})"
     if setup.settings.env.id != NO_ENVIRONMENT and not any(key.startswith("agent") for key in _own_objects(setup)):
         words = [str(folder), *_env_options(setup)]
-        yield f"  evaluate    {shlex.join(['oarlock', 'eval', *words, '--episodes', '100'])}"
+        remark = "  # once you have put that code into a module" * any(word.startswith("MODULE:") for word in words)
+        yield f"  evaluate    {shlex.join(['oarlock', 'eval', *words, '--episodes', '100'])}{remark}"
         yield f"  watch       {shlex.join(['oarlock', 'play', *words, '--video', str(folder / 'final.mp4')])}"
     yield f"  go on       {how_to_resume(setup, None if is_early else 2 * progress.timesteps)}"
 
@@ -47,7 +48,7 @@ def how_to_resume(setup: Setup, total_steps: int | None = None) -> str:
     folder, longer = short(setup.dir), [f"total_steps={total_steps}"] * bool(total_steps)
     if _is_for_python(setup):
         call = f"run.resume({''.join(longer)})"
-        again = f", and pass {' and '.join(_own_objects(setup))} again" * bool(_own_objects(setup))
+        again = f" and pass these again: {', '.join(_own_objects(setup))}" * bool(_own_objects(setup))
         return f"{call}  # in another program, get run from oarlock.open_run({str(folder)!r}){again}"
     env = [f"env={setup.settings.env.id}"] * _has_factory(setup)
     return resume_command(setup.job.world.size, [*setup.job.program, f"run_dir={folder}", *env, *longer])

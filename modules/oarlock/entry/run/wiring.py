@@ -118,8 +118,11 @@ def _starting_point(
     # A hook's ending stands only while its reports are still to be made, and no more steps are asked for.
     stays_ended = saved.ended_early and checkpointing.owes_reports and total <= saved.total_steps
     progress = dataclasses.replace(saved, total_steps=total, schedule_steps=span, ended_early=stays_ended)
-    if progress.done and not saved.done:
-        raise OarlockError(f"total_steps={total} is too low: the run is already at step {saved.timesteps:,}.")
+    if total <= saved.timesteps and (total < saved.total_steps or not saved.done):
+        raise OarlockError(
+            f"total_steps={total} is too low: the run is already at step {saved.timesteps:,}, and total_steps counts "
+            "from its start."
+        )
     log.info(f"Resuming from step {progress.timesteps:,}{f', changing {changes}' if changes else ''}.")
     if span > saved.schedule_steps and not setup.schedule_typed:
         log.info(f"The schedules are stretched to {span:,} steps. schedule_steps={saved.schedule_steps} keeps them.")

@@ -1,8 +1,8 @@
 """What a user's own hook is given, and how the loop calls it."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -52,7 +52,11 @@ class UsersHook:
 
     @classmethod
     def of_callable(cls, own: Callable[..., Any], arguments: dict[str, Any], run: RunView) -> "UsersHook":
-        return cls(own, partial(own, run, **arguments))
+        def call(progress: Progress) -> None:
+            if own(run, progress, **arguments) is False:  # which stops a run in Stable-Baselines3
+                warnings.warn("A hook has returned False, which does nothing. run.finish() ends a run.", stacklevel=1)
+
+        return cls(own, call)
 
     def due(self, progress: Progress) -> bool:
         return self.own.due(progress) if has_methods(self.own, "due") else True
