@@ -156,7 +156,9 @@ def _draw_improvements(axes: Any, pairs: list[comparison.Improvement], options: 
     names = [[textwrap.fill(group.name, letters) for group in (pair.group, pair.over)] for pair in pairs]
     axes.set_yticks(rows, [f"{ours}\nover {theirs}" for ours, theirs in names])
     axes.set(xlim=(0, 1), ylim=(len(pairs) - 0.5, -0.5))
-    axes.set_xlabel("Probability of improvement" + f",\nwith {_STRATIFIED}" * bool(has_band))
+    if options.xlabel is None:  # under the whole figure, since long names leave the axes narrow
+        label = "Probability of improvement" + f",\nwith {_STRATIFIED}" * bool(has_band)
+        axes.figure.supxlabel(label, fontsize="medium")
     axes.yaxis.grid(False)
     axes.figure.set_figheight(0.8 + 0.2 * sum(3 + "".join(both).count("\n") for both in names))
 

@@ -76,14 +76,14 @@ def as_latex(table: Table) -> str:
 
     def line(row: Sequence[Cell]) -> str:
         if len(row) == 1:
-            return rf"\multicolumn{{{width}}}{{l}}{{\itshape {_no_latex(row[0])}}} \\"
+            return rf"\multicolumn{{{width}}}{{@{{}}l}}{{\itshape {_no_latex(row[0])}}} \\"
         return " & ".join(map(_no_latex, row)) + r" \\"
 
     thick, thin = (rf"\noalign{{\smallskip\hrule height {height}em\smallskip}}" for height in (0.08, 0.04))
-    title = [rf"& \multicolumn{{{width - 1}}}{{c}}{{{_no_latex(table.title)}}} \\"] if table.title else []
-    start = rf"\begin{{tabular}}{{{''.join('l' if text else 'r' for text in is_text)}}}"
+    title = [rf"& \multicolumn{{{width - 1}}}{{c@{{}}}}{{{_no_latex(table.title)}}} \\"] if table.title else []
+    start = r"{\small\begin{tabular}{@{}" + "".join("l" if text else "r" for text in is_text) + "@{}}"
     head = [_LATEX_START, start, thick, *title, line(table.header), thin]
-    lines = [*head, *map(line, table.rows), thick, r"\end{tabular}\afterthistable"]
+    lines = [*head, *map(line, table.rows), thick, r"\end{tabular}}\afterthistable"]
     if unknown := sorted({letter for line in lines for letter in line if letter > _LAST_LATIN_LETTER}):
         log.warning(f"pdfLaTeX may not know {' '.join(unknown)}. Use XeLaTeX with a font that has them, or --label.")
     return "\n".join(lines) + "\n"
