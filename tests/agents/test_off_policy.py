@@ -141,7 +141,7 @@ def test_targets_wait_for_target_every():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("env", ["toys:Line-v0", "CartPole-v1"])
+@pytest.mark.parametrize("env", ["FetchReach-v4", "CartPole-v1"])
 def test_atoms_scaled_rewards_and_held_noise_resume_exactly(env):
     settings = ["agent=sac", f"env={env}", *TINY_OFF_POLICY, *jobs.NEWER_PARTS, "total_steps=240", "log.every=40"]
     jobs.assert_resumes_exactly(train("run", *settings, "checkpoint.every=120"), 120)

@@ -178,7 +178,7 @@ def test_children_do_not_take_themselves_for_ranks(monkeypatch):
 
 @pytest.mark.slow
 def test_a_failure_while_the_logs_are_being_opened_reaches_the_log():
-    Path("sinking.py").write_text("class Sink:\n    write = close = None\n    def __init__(self, folder): 1 / 0\n")
+    Path("sinking.py").write_text("class Sink:\n    write = close = print\n    def __init__(self, folder): 1 / 0\n")
     launch(
         "train",
         *TINY_PPO,
