@@ -4,82 +4,53 @@
 
 train   the runs, one rank each. Steps do not depend on the load, so other work may go on. It resumes if interrupted
 time    the seconds that a step takes on 2 cores, for both sides. Run it on an idle Linux machine
-report  the table and the plot, from the CSV files that the other two parts leave in benchmarks/campaign
+report  the table and the plot, from the CSV files that the other two parts leave in benchmarks/curves
 """
 
 import argparse
-import csv
-import hashlib
-import json
-import math
-from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from statistics import geometric_mean, median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import yaml
 
-from oarlock.analysis.style import panels
+from campaign import Experiment, read, steps_to, write
+from oarlock.analysis.style import add_legend, panels
 from oarlock.analysis.tables import Cell
-from oarlock.entry.config.composing import CONF
-from runs import HERE, RESULTS, finished, report, rows_of, seconds_per_step
+from oarlock.entry.config.loading import load_config
+from runs import RESULTS, report, seconds_per_step
 from speed import install_peers, peers_best, peers_setups
 
 
 class Goal(NamedTuple):
     score: int  # about that of published SAC after 1M steps
-    steps: int  # of a run
+    steps: int  # after which a run is stopped
 
 
 GOALS = {
-    "HalfCheetah-v5": Goal(10_000, 800_000),
-    "Hopper-v5": Goal(3000, 400_000),
-    "Walker2d-v5": Goal(4500, 400_000),
-    "Ant-v5": Goal(5000, 800_000),
-    "Humanoid-v5": Goal(5000, 600_000),
+    "HalfCheetah-v5": Goal(10_000, 400_000),
+    "Hopper-v5": Goal(3000, 300_000),
+    "Walker2d-v5": Goal(4500, 300_000),
+    "Ant-v5": Goal(5000, 500_000),
+    "Humanoid-v5": Goal(5000, 300_000),
 }
 CORES = 2
 PEERS_STEPS = 1_000_000
 EVAL_EVERY = 20_000
 
 
-def campaign() -> Path:
-    """The folder of the results. Its name follows from the preset, so that no result is taken for another's."""
-    preset = yaml.safe_load((CONF / "tuned/presets/fast/sac.yaml").read_text())
-    return HERE / "campaign" / hashlib.sha256(json.dumps(preset, sort_keys=True).encode()).hexdigest()[:6]
-
-
-def settings(task: str) -> list[str]:
-    return ["agent=sac", "preset=fast", f"env={task}"]
-
-
-def write(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.with_suffix(".part").open("w", newline="") as file:
-        csv.writer(file, lineterminator="\n").writerows([header, *rows])
-    path.with_suffix(".part").replace(path)
-
-
-def read(path: Path) -> np.ndarray:
-    """A table whose columns can be taken by name."""
-    if not path.exists():
-        raise SystemExit(f"{path} is missing. The parts train and time must come before report.")
-    return np.atleast_1d(np.genfromtxt(path, delimiter=",", names=True))
+def experiment(task: str) -> Experiment:
+    """The preset's run, with its schedule unchanged, up to the task's last step."""
+    whole = load_config(["agent=sac", "preset=fast", f"env={task}"], 1)["total_steps"]
+    steps = f"schedule_steps={whole}", f"total_steps={GOALS[task].steps}"
+    scored = "eval.episodes=20", f"eval.every={EVAL_EVERY}", f"log.every={EVAL_EVERY}"
+    return Experiment("sac", task, ["preset=fast", *steps, *scored])
 
 
 def train(options: argparse.Namespace) -> None:
-    def run(task: str, seed: int) -> None:
-        if (path := campaign() / task / f"seed_{seed}.csv").exists():
-            return
-        scored = [f"total_steps={GOALS[task].steps}", "eval.episodes=20", f"eval.every={EVAL_EVERY}"]
-        rows = rows_of(finished([*settings(task), *scored, f"log.every={EVAL_EVERY}"], seed))
-        columns = {"steps": "timesteps", "greedy": "reward", "training": "train/reward_mean"}
-        write(path, list(columns), [[f"{row.get(name, math.nan):.0f}" for name in columns.values()] for row in rows])
-
     with ThreadPoolExecutor(options.jobs) as pool:
-        for job in [pool.submit(run, task, seed) for seed in range(options.seeds) for task in options.tasks]:
+        runs = [(experiment(task), seed) for seed in range(options.seeds) for task in options.tasks]
+        for job in [pool.submit(each.curve, seed) for each, seed in runs]:
             job.result()
 
 
@@ -87,20 +58,14 @@ def time(options: argparse.Namespace) -> None:
     """The sides alternate. SBX gets the best of its setups."""
     install_peers()
     for task in options.tasks:
-        timed = [*settings(task), "agent.warmup_steps=0", "total_steps=24000", "log.every=4000"]
+        timed = [*experiment(task).settings, "total_steps=18000", "log.every=6000"]
         setups, rows = peers_setups(CORES), []
         for _ in range(options.repeats):
             ours = 1 / seconds_per_step(timed, CORES, CORES)["total"]
             best, theirs = peers_best("sbx", f"default-sac-{task}", setups)
             setups = [best]
             rows.append([round(ours), round(theirs["speed"], 1)])
-        write(campaign() / task / "speeds.csv", ["oarlock", "sbx"], rows)
-
-
-def steps_to(score: float, steps: np.ndarray, scores: np.ndarray) -> float:
-    """The step of the second of two evaluations in a row that have the score, or infinity if there are none."""
-    has_it = scores >= score
-    return float(min(steps[1:][has_it[1:] & has_it[:-1]], default=math.inf))
+        write(experiment(task).folder / "speeds.csv", ["oarlock", "sbx"], rows)
 
 
 def show(options: argparse.Namespace) -> None:
@@ -109,8 +74,10 @@ def show(options: argparse.Namespace) -> None:
     RESULTS.mkdir(exist_ok=True)
     with panels(RESULTS / "time_to_score.png", len(options.tasks)) as all_axes:
         for axes, task in zip(all_axes, options.tasks, strict=True):
-            runs = [read(campaign() / task / f"seed_{seed}.csv") for seed in range(options.seeds)]
-            speeds, steps = read(campaign() / task / "speeds.csv"), runs[0]["steps"]
+            if not (timings := experiment(task).folder / "speeds.csv").exists():
+                raise SystemExit(f"{timings} is missing. The part time must come before report.")
+            runs = [experiment(task).curve(seed) for seed in range(options.seeds)]
+            speeds, steps = read(timings), runs[0]["steps"]
             greedy, training = (np.mean([run[name] for run in runs], axis=0) for name in ("greedy", "training"))
             needed, speed = steps_to(GOALS[task].score, steps, greedy), median(speeds["oarlock"])
             minutes, peers_minutes = needed / speed / 60, PEERS_STEPS / median(speeds["sbx"]) / 60
@@ -119,11 +86,14 @@ def show(options: argparse.Namespace) -> None:
             final = [round(steps[-1]), round(greedy[-1]), round(training[-1])]
             rows.append([task, GOALS[task].score, *(cell.replace("inf", "never") for cell in race), *final])
 
+            lines = {}
             for run in runs:
-                axes.plot(steps / speed / 60, run["greedy"], color="C0", alpha=0.25, linewidth=0.8)
-            axes.plot(steps / speed / 60, greedy, color="C0")
-            axes.axhline(GOALS[task].score, color="0.4", linestyle="--")
-            axes.set(title=task, xlabel=f"minutes on {CORES} cores", ylabel="greedy return")
+                (lines["one seed"],) = axes.plot(steps / speed / 60, run["greedy"], "C0", alpha=0.3, linewidth=0.8)
+            (lines["mean"],) = axes.plot(steps / speed / 60, greedy, "C0")
+            lines["about published SAC after 1M steps"] = axes.axhline(GOALS[task].score, color="0.4", linestyle="--")
+            title = f"{task}\nSBX's 1M steps take {peers_minutes:.0f} minutes"
+            axes.set(title=title, xlabel=f"minutes on {CORES} cores", ylabel="greedy return", xlim=0)
+        add_legend(axes.figure, lines, "agent=sac preset=fast")
     rows.append(["geometric mean", *[""] * 4, f"{geometric_mean(gains) if min(gains) else 0:.1f}", *[""] * 3])
     header = ["task", "score", "steps to it", "minutes", "SBX's minutes for 1M steps", "times sooner"]
     report("time_to_score", [*header, "final step", "greedy return", "training return"], rows)
