@@ -29,6 +29,13 @@ def test_the_config_reference_has_every_key(agent):
     assert keys <= set(re.findall(r"^\| `(\S+)`", REFERENCE, re.MULTILINE))
 
 
+def test_every_tuned_file_is_marked_as_measured_or_not():
+    section = (jobs.ROOT / "docs/benchmarks.md").read_text().partition("### Which settings")[2].partition("\n## ")[0]
+    rows = re.findall(r"^\| `(\S+)` (.*)", section, re.MULTILINE)
+    marked = {f"tuned/{folder}/{name}.yaml" for folder, cells in rows for name in re.findall(r"[\w./-]+", cells)}
+    assert {str(file.relative_to(CONF)) for file in CONF.glob("tuned/**/[!_]*.yaml")} - marked == set()
+
+
 def test_the_table_for_stable_baselines3_names_real_keys():
     named = set(
         re.findall(r"`((?:agent|env|eval|checkpoint|log)\.[\w.]+)", (jobs.ROOT / "docs/from-sb3.md").read_text())

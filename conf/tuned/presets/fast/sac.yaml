@@ -1,5 +1,6 @@
 # @package _global_
 # Small networks and few updates, made stable by the parts of SimbaV2, XQC, FlashSAC and WarpSAC.
+total_steps: 500_000
 env:
   stagger: auto
 agent:
@@ -13,6 +14,8 @@ agent:
   tau: 0.01
   policy_delay: 2
   learning_rate: 1e-3
+  schedule: cosine  # projected weights never grow, so only a falling rate lets them settle
+  rate_floor: 0.05
   project_weights: true
   temperature: 0.01
   target_entropy_scale: 0.5
