@@ -47,7 +47,7 @@ def breakout(seeds: range) -> Iterator[Line]:
 
 def droq(seeds: range) -> Iterator[Line]:
     """Both agents warm up for 5,000 steps, which are not counted."""
-    for agent, steps, every in (("droq", 7000, 100), ("sac", 11_000, 200)):
+    for agent, steps, every in (("droq", 6000, 100), ("sac", 10_000, 100)):
         scored = [f"total_steps={steps}", f"eval.every={every}", f"log.every={every}", "eval.episodes=20"]
         curves = [Experiment(agent, "Pendulum-v1", ["preset=paper", *scored]).curve(seed) for seed in seeds]
         needed = [steps_to(-200, curve["steps"], curve["greedy"]) - 5000 for curve in curves]
