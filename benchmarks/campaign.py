@@ -43,7 +43,8 @@ class Experiment(NamedTuple):
             for settings in (self.settings, [f"agent={self.agent}", f"env={self.env}", "tuned=none"])
         )
         changes = {key: value for key, value in chosen.items() if value != defaults.get(key)}
-        digest = hashlib.sha256(json.dumps([changes, self.ranks], sort_keys=True).encode()).hexdigest()[:6]
+        text = json.dumps([changes, self.ranks], sort_keys=True).replace(str(HERE.resolve()), "")  # as in any checkout
+        digest = hashlib.sha256(text.encode()).hexdigest()[:6]
         return HERE / "curves" / slug(f"{self.agent}-{self.env}-{digest}")
 
     def curve(self, seed: int) -> np.ndarray:

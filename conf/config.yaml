@@ -38,11 +38,12 @@ env:
   exclusive: false  # true is for a simulator that exists once: training closes it while evaluation uses it
   identify: false  # true gives each instance its slot and role as keyword arguments, say to choose a port
   masks: true  # false ignores an action_mask in the info, and takes one in the observation for a feature
+  state: false  # true adds the state() of an environment of many agents to each observation, as the entry `state`
   stagger: false  # true cuts each first episode at a random step within the time limit, a number within that, and auto is true where that can be done
   level_seed: null  # level k is the episode with this seed plus k; null is the run's seed, if levels are set
   levels: null  # how many levels training has; null is no end of them
   eval_levels: null  # how many evaluation has, all unseen in training; 0 is the training levels
-  dataset: null  # a Minari folder or id that a world model learns from, in place of collecting; env=none needs one
+  dataset: null  # a Minari folder or id that bc, iql or a world model learns from, in place of collecting; env=none needs one
   kwargs: {}  # for gymnasium.make; add one with +env.kwargs.NAME=VALUE. A tuple is typed (3,4), or {_tuple_: [3, 4]} in a file
   wrappers: []  # each is {_target_: a Gymnasium wrapper class, and its arguments}
   train_wrappers: []  # further wrappers for training alone, such as reward shaping

@@ -278,3 +278,18 @@ class Averager(extend.Agent):
         self.load_weights(state.shared)
         self.grad_steps = state.shared["grad_steps"]
         self.replay.restore(state.nested("replay"))
+
+
+class Unmeasured(SoftActorCritic):
+    def critic_loss(self, params, targets, batch):
+        return super().critic_loss(params, targets, batch)._replace(metrics={})
+
+
+class OnlyCritics(SoftActorCritic):
+    def objectives(self):
+        return [Objective(self.critic_loss, trains=("critic",))]
+
+
+class Rebuilding(SoftActorCritic):
+    def q_of_batch(self, params, batch):
+        return super().q_of_batch(params, batch._replace(obs={"vector": 2 * batch.obs["vector"]}))

@@ -1,4 +1,4 @@
-"""A small PettingZoo environment. Use it as env=pettingzoo:multi_agent_toys."""
+"""Small PettingZoo environments. Use them as env=pettingzoo:multi_agent_toys."""
 
 import numpy as np
 from gymnasium import spaces
@@ -53,4 +53,37 @@ class Shifts(ParallelEnv):
         return np.full((16, 16, 3), 40 * self.steps, np.uint8)
 
 
-parallel_env = Shifts
+class Lottery(ParallelEnv):
+    """Two agents earn, at each of 3 steps, a prize that only `state()` shows, and a little more for the action 1."""
+
+    metadata = {}  # noqa: RUF012
+    possible_agents = ("one", "two")
+    state_space = spaces.Box(-1, 1, (1,))
+    max_cycles = 3
+
+    def observation_space(self, agent):
+        return spaces.Box(0, 3, (1,))
+
+    def action_space(self, agent):
+        return spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        self.prize, self.steps, self.agents = np.random.default_rng(seed).uniform(-1, 1), 0, [*self.possible_agents]
+        return self._for_all(np.float32([0])), self._for_all({})
+
+    def step(self, actions):
+        self.steps += 1
+        self.agents = self.agents * (self.steps < 3)
+        rewards = {agent: self.prize + 0.1 * action for agent, action in actions.items()}
+        seen, ended = self._for_all(np.float32([self.steps])), self._for_all(self.steps == 3)
+        return seen, rewards, ended, self._for_all(False), self._for_all({})
+
+    def state(self):
+        return np.float32([self.prize])
+
+    def _for_all(self, value):
+        return dict.fromkeys(self.possible_agents, value)
+
+
+def parallel_env(lottery=False, **kwargs):
+    return Lottery() if lottery else Shifts(**kwargs)

@@ -116,6 +116,48 @@ class Guess(gymnasium.Env):
         return self.obs, -distance, True, False, {"success": int(distance < 0.5)}
 
 
+class Cue(gymnasium.Env):
+    """Shows a sign at the first step. The last step earns 1 for an action of that sign, and otherwise -1."""
+
+    observation_space = spaces.Box(-1, 1, (2,))
+
+    def __init__(self, discrete=False, steps=4):
+        self.action_space, self.length = spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (1,)), steps
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign, self.steps = self.np_random.choice([-1, 1]), 0
+        return np.float32([self.sign, 0]), {}
+
+    def step(self, action):
+        self.steps += 1
+        ended, is_right = self.steps == self.length, (np.sum(action) > 0) == (self.sign > 0)
+        return np.float32([0, self.steps / self.length]), ended * (2.0 * is_right - 1), ended, False, {}
+
+
+class Static(gymnasium.Env):
+    """Shows frames of noise, for 1 to 6 steps. From its step `stops_at` on, counted over episodes, it has no stack."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, shape, stops_at=np.inf):
+        self.observation_space, self.stops_at, self.steps = spaces.Box(0, 255, shape, np.uint8), stops_at, 0
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.left, self.frames = self.np_random.integers(1, 7), self.noise()
+        return self.frames, {}
+
+    def step(self, action):
+        self.steps, self.left = self.steps + 1, self.left - 1
+        kept = self.frames[1:] if self.steps < self.stops_at else self.noise()[1:]
+        self.frames = np.concatenate([kept, self.noise()[:1]])
+        return self.frames, 0.0, self.left == 0, False, {}
+
+    def noise(self):
+        return self.np_random.integers(256, size=self.observation_space.shape, dtype=np.uint8)
+
+
 class Slow(Counter):
     """Takes `seconds` to draw each frame, which has odd sides."""
 
@@ -333,5 +375,6 @@ class Signalling(gymnasium.Wrapper):
         return super().step(action)
 
 
-for _toy in (Counter, Faulty, Guess, Slow, Wordy, Unseeded, Bits, Line, Spot, Menu, Tagged, Signal, Secret, Safe):
+_TOYS = Counter, Faulty, Guess, Cue, Static, Slow, Wordy, Unseeded, Bits, Line, Spot, Menu, Tagged, Signal, Secret, Safe
+for _toy in _TOYS:
     gymnasium.register(f"{_toy.__name__}-v0", _toy)

@@ -15,6 +15,18 @@ ignore_terminations: false  # true bootstraps through endings too
 reward_clip: null  # the logs show raw rewards
 scale_rewards: false  # so that discounted returns have a standard deviation of at most 1, and stay within ±5
 
+priority_exponent: 0.0  # steps are drawn by their last TD error to this power; 0 draws all alike
+priority_correction: 0.4  # the importance weights' exponent at the start; it rises to 1
+
+memory: none  # or lstm or gru, which reads observations and actions, and which all networks share
+memory_size: 64  # its units
+segment_steps: 16  # with a memory, the consecutive steps that stay together in a minibatch
+burn_in_steps: 8  # before a segment, which only bring the memory up to date
+stored_state: true  # whether those start from the memory that the agent had when it acted, or from an empty one
+
+demonstrations: null  # a Minari folder or id, whose episodes the agent learns from beside its own
+demonstration_share: 0.5  # of each minibatch
+
 her:  # hindsight replay; null turns it off
   strategy: auto  # future, final or episode; auto is future where the environment has goals, and off elsewhere
   k: 4  # relabelled rows for each one that keeps its goal

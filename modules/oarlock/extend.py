@@ -1,6 +1,8 @@
 """Everything that a user's own method, agent, network, hook or sink may build on. docs/extending.md explains how."""
 
 from oarlock.agents.ddpg import DeepDeterministicPolicyGradient
+from oarlock.agents.dqn import CategoricalDeepQLearning, DeepQLearning
+from oarlock.agents.offline import BehaviourCloning, ImplicitQLearning
 from oarlock.agents.ppo import ProximalPolicyOptimization
 from oarlock.agents.sac import CategoricalSoftActorCritic, DiscreteSoftActorCritic, SoftActorCritic
 from oarlock.core.progress import Progress
@@ -43,18 +45,22 @@ __all__ = [
     "Agent",
     "Algorithm",
     "Array",
+    "BehaviourCloning",
+    "CategoricalDeepQLearning",
     "CategoricalSoftActorCritic",
     "Categoricals",
     "Communicator",
     "Context",
     "Critics",
     "DeepDeterministicPolicyGradient",
+    "DeepQLearning",
     "DeterministicActor",
     "DiscreteSoftActorCritic",
     "Distribution",
     "Encoder",
     "Gaussian",
     "Hook",
+    "ImplicitQLearning",
     "Loss",
     "Method",
     "Metrics",

@@ -34,7 +34,7 @@ def sample(env, kwargs, steps, capacity=100, n_step=1, her=None, ignore_terminat
     sampler = Sampler(
         buffer, 0, 0.5, n_step, ignore_terminations, her and Relabeller(her, goals, buffer, 0, 2), recency
     )
-    return sampler(slots.deal(0, 1, 4000))
+    return sampler(slots.deal(0, 1, 4000)).transitions
 
 
 def distinct(*columns):

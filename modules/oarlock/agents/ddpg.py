@@ -76,7 +76,7 @@ class DeepDeterministicPolicyGradient(OffPolicyMethod):
     """The maths of DDPG and TD3, with the equation numbers of arXiv:1509.02971 and of arXiv:1802.09477.
 
     Its networks are `self.actor`, a `DeterministicActor`, and `self.critics`, a `Critics`. `critic_loss` trains the
-    weights `critic` and any encoder, and `actor_loss` trains the weights `actor`.
+    weights `critic` and any encoder and memory, and `actor_loss` trains the weights `actor`.
     """
 
     settings_type = DDPG
@@ -103,7 +103,7 @@ class DeepDeterministicPolicyGradient(OffPolicyMethod):
 
     def objectives(self) -> list[Objective]:
         return [
-            Objective(self.critic_loss, trains=("critic", "encoder")),  # as in Yarats et al. 2019
+            Objective(self.critic_loss, trains=("critic", "encoder", "memory")),  # as in Yarats et al. 2019
             Objective(self.actor_loss, trains=("actor",), every=self.settings.policy_delay),
         ]
 

@@ -1,6 +1,8 @@
-"""An off-policy agent whose method is the user's own, and what SAC and DDPG share beyond the learner."""
+"""An off-policy agent whose method is the user's own, and what our off-policy agents share beyond the learner."""
 
 from dataclasses import dataclass
+
+import jax.numpy as jnp
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.types import Array
@@ -31,7 +33,7 @@ def require_bounded_box(context: Context) -> None:
     """Refuse a task whose actions are not all continuous and bounded."""
     actions, agent = context.task.actions, PROPER_NAMES.get(context.agent_name, f"agent={context.agent_name}")
     if actions.shape.choices:
-        instead = "agent=sac or agent=ppo" if actions.shape.size == 1 else "agent=ppo"
+        instead = "agent=dqn, agent=sac or agent=ppo" if actions.shape.size == 1 else "agent=ppo"
         raise OarlockError(f"{agent} cannot drive the actions {actions.space}. Use {instead}.")
     if not actions.bounded:
         raise OarlockError(
@@ -40,6 +42,21 @@ def require_bounded_box(context: Context) -> None:
         )
 
 
+def require_one_choice(context: Context) -> int:
+    """Refuse a task that has anything but one discrete action, and return the number of that action's values."""
+    actions, agent = context.task.actions, PROPER_NAMES.get(context.agent_name, f"agent={context.agent_name}")
+    if not len(actions.shape.choices) == actions.shape.size == 1:
+        instead = "agent=bc" if context.task.dataset else "agent=ppo" if actions.shape.choices else "agent=sac"
+        raise OarlockError(f"{agent} cannot drive the actions {actions.space}. Use {instead}.")
+    return actions.shape.choices[0]
+
+
 def critic_metrics(loss: Array, q: Array, target: Array) -> dict[str, Array]:
     """What is logged of the critics, from their loss [batch], values [member, batch, n] and target [batch, n]."""
-    return {"critic_loss": loss, "q_mean": q.mean(axis=(0, 2)), "target_mean": target.mean(axis=-1)}
+    td_error = jnp.abs(q.mean(axis=-1) - target.mean(axis=-1)).mean(axis=0)
+    return {
+        "critic_loss": loss,
+        "q_mean": q.mean(axis=(0, 2)),
+        "target_mean": target.mean(axis=-1),
+        "td_error": td_error,
+    }

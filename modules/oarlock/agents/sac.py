@@ -25,7 +25,14 @@ from oarlock.maths.categorical import Support
 from oarlock.maths.distributions import Categoricals, Distribution, SquashedGaussian, uniform_actions
 from oarlock.maths.held_noise import HeldNoise
 from oarlock.maths.losses import quantile_huber
-from oarlock.networks.critics import CategoricalCritics, QFunction, clipped_double_q, pool, truncated_quantiles
+from oarlock.networks.critics import (
+    CategoricalCritics,
+    QFunction,
+    clipped_double_q,
+    of_action,
+    pool,
+    truncated_quantiles,
+)
 from oarlock.networks.heads import Actor, SquashedActor
 
 
@@ -122,8 +129,8 @@ class SoftActorCritic(OffPolicyMethod):
     """SAC's maths for continuous actions (Haarnoja et al. 2018), with the equation numbers of arXiv:1812.05905.
 
     Its networks are `self.actor`, a `SquashedActor`, and `self.critics`, a `Critics`. Its weights are `actor`, `critic`
-    and `temperature`. `critic_loss` trains the critics and any encoder, and `actor_loss` trains the rest. Its key
-    streams are `next_action`, `next_value`, `value`, `new_action` and `new_value`.
+    and `temperature`. `critic_loss` trains the critics and any encoder and memory, and `actor_loss` trains the rest.
+    Its key streams are `next_action`, `next_value`, `value`, `new_action` and `new_value`.
     """
 
     settings_type = SAC
@@ -155,7 +162,7 @@ class SoftActorCritic(OffPolicyMethod):
     def objectives(self) -> list[Objective]:
         temperature = ("temperature",) if self.settings.learn_temperature else ()
         return [
-            Objective(self.critic_loss, trains=("critic", "encoder")),  # as in Yarats et al. 2019
+            Objective(self.critic_loss, trains=("critic", "encoder", "memory")),  # as in Yarats et al. 2019
             Objective(self.actor_loss, trains=("actor", *temperature), every=self.settings.policy_delay),
         ]
 
@@ -258,7 +265,7 @@ class DiscreteSoftActorCritic(SoftActorCritic):
 
     def q_of_batch(self, params: Params, batch: OffPolicyBatch) -> Array:
         q = self.critics(params["critic"], self.encode(params, batch.obs), keys=batch.keys["value"])
-        return jnp.sum(q * jax.nn.one_hot(batch.action[:, 0], self.choices), axis=-1, keepdims=True)
+        return of_action(q, batch.action)[..., None]
 
     def value_and_entropy(self, params: Params, batch: OffPolicyBatch) -> tuple[Array, Array]:
         """The mean value of the actions under the actor's distribution, and its entropy, for eq. 12. Both [batch]."""
@@ -331,4 +338,4 @@ class CategoricalDiscreteSoftActorCritic(CategoricalSoftActorCritic, DiscreteSof
 
     def logits_of_batch(self, params: Params, batch: OffPolicyBatch) -> Array:
         logits = self.critics.logits(params["critic"], self.encode(params, batch.obs), keys=batch.keys["value"])
-        return jnp.sum(logits * jax.nn.one_hot(batch.action[:, 0], self.choices)[..., None], axis=-2)
+        return of_action(logits, batch.action)

@@ -1,16 +1,20 @@
 """Episodes on disk, in Minari's format."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import concatenate, create_empty_array
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Heartbeat
-from oarlock.envs.spaces.nested import leaf_at, leaf_spaces
+from oarlock.core.types import MASK
+from oarlock.envs.spaces.nested import leaf_at, leaf_spaces, map_leaves
 
 try:
     import minari
@@ -30,6 +34,7 @@ class Recording(NamedTuple):
     actions: Any
     rewards: np.ndarray
     terminated: bool
+    infos: Mapping[str, np.ndarray] = {}  # the numeric fields, from the reset on
 
 
 class Dataset:
@@ -87,7 +92,16 @@ class Dataset:
             for name, values in flags.items():
                 if values[:-1].any():
                     raise ValueError(f"{name} is set at step {values.argmax()}, before the last")
-        return Recording(episode["observations"], episode["actions"], rewards, bool(flags["terminations"][-1]))
+        infos = {name: x for name, x in (episode.get("infos") or {}).items() if _is_numeric(x)}
+        return Recording(episode["observations"], episode["actions"], rewards, bool(flags["terminations"][-1]), infos)
+
+    def masks(self, number: int, recording: Recording, size: int) -> np.ndarray:
+        """The action masks that an episode has in its infos."""
+        with self._naming(number):
+            if MASK not in recording.infos:
+                raise ValueError(f"its infos have no {MASK}, as the environment's do. env.masks=false does without")
+            count = len(recording.rewards) + 1
+            return _field(recording.infos[MASK], MASK, spaces.MultiBinary(size), count).astype(np.float32)
 
     @contextlib.contextmanager
     def _naming(self, number: int) -> Iterator[None]:
@@ -96,6 +110,10 @@ class Dataset:
         except Exception as error:
             reason = error.args[0] if isinstance(error, KeyError) else error
             raise OarlockError(f"The dataset {self.name} is malformed, in episode {number}: {reason}.") from error
+
+
+def _is_numeric(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.ndim > 0 and values.dtype.kind in "biuf"
 
 
 def _field(values: Any, name: str, space: Any, count: int) -> np.ndarray:
@@ -114,6 +132,56 @@ def _field(values: Any, name: str, space: Any, count: int) -> np.ndarray:
     return array
 
 
+class Recorder(gymnasium.Wrapper):
+    """Keeps a copy of all that happens in the current episode of a checked environment."""
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._observations, self._infos = [_copied(self.observation_space, observation)], [_numbers(info)]
+        self._actions: list[Any] = []
+        self._rewards: list[float] = []
+        return observation, info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        self._actions.append(_copied(self.action_space, action))
+        observation, reward, self._terminated, truncated, info = self.env.step(action)
+        self._observations.append(_copied(self.observation_space, observation))
+        self._rewards.append(float(reward))
+        self._infos.append(_numbers(info))
+        return observation, reward, self._terminated, truncated, info
+
+    def success(self, info: Mapping[str, Any]) -> float | None:
+        return self.env.get_wrapper_attr("success")(info)
+
+    def recording(self) -> Recording:
+        """The episode so far. Of the infos, it has the numeric fields that keep one shape, with 0 where they lack."""
+        infos = {}
+        for name, example in ChainMap(*self._infos).items():
+            values = [info.get(name, np.zeros_like(example)) for info in self._infos]
+            if all(value.shape == example.shape for value in values):
+                infos[name] = np.stack(values)
+        observations, actions = (
+            _stacked(self.observation_space, self._observations),
+            _stacked(self.action_space, self._actions),
+        )
+        return Recording(observations, actions, np.array(self._rewards), bool(self._terminated), infos)
+
+
+def _copied(space: spaces.Space, value: Any) -> Any:
+    return map_leaves(space, value, lambda leaf, x: np.array(x, leaf.dtype).reshape(leaf.shape))
+
+
+def _stacked(space: spaces.Space, values: list[Any]) -> Any:
+    empty: Any = create_empty_array(space, len(values))
+    return concatenate(space, values, empty)
+
+
+def _numbers(info: Mapping[Any, Any]) -> dict[str, np.ndarray]:
+    """The fields of an info that are numbers or arrays of them, and whose names can be those of a file's entries."""
+    fields = {name: np.array(x) for name, x in info.items() if isinstance(x, int | float | np.generic | np.ndarray)}
+    return {name: x for name, x in fields.items() if str(name).isidentifier() and x.dtype.kind in "biuf"}
+
+
 def write_dataset(
     folder: Path, observation_space: Any, action_space: Any, episodes: Iterable[Recording], algorithm: str
 ) -> None:
@@ -121,6 +189,7 @@ def write_dataset(
 
     Frames are kept as they are, not as JPEG. An episode that has not terminated is marked as truncated.
     """
+    folder.mkdir(exist_ok=True)
     storage = MinariStorage.new(folder / "data", observation_space, action_space, jpeg_encoding=False)
     facts = {"dataset_id": "oarlock/collected-v0", "minari_version": minari.__version__, "algorithm_name": algorithm}
     storage.update_metadata(facts)
@@ -128,8 +197,7 @@ def write_dataset(
     def buffer(episode: Recording) -> Any:
         last = np.arange(len(episode.rewards)) == len(episode.rewards) - 1
         flags = {"terminations": last & episode.terminated, "truncations": last & (not episode.terminated)}
-        return EpisodeBuffer(
-            observations=episode.observations, actions=episode.actions, rewards=episode.rewards, **flags
-        )
+        steps = {"observations": episode.observations, "actions": episode.actions, "rewards": episode.rewards}
+        return EpisodeBuffer(**steps, **flags, infos=dict(episode.infos))
 
     storage.update_episodes(map(buffer, episodes))

@@ -18,6 +18,7 @@ from oarlock.envs.settings import PETTINGZOO
 from oarlock.envs.spaces.observations import Observations, Writer
 
 MOST_AGENTS = 4096
+STATE = "state"  # the entry of an observation that env.state adds
 
 
 class JointStep(NamedTuple):
@@ -60,7 +61,8 @@ class MultiAgentEnv(gymnasium.Env):
 
     check: ObservationCheck  # of each agent's observations; its maker sets it
 
-    def __init__(self, env: Any, name: str) -> None:
+    def __init__(self, env: Any, name: str, with_state: bool = False) -> None:
+        """`with_state` adds the environment's `state()` to each agent's observation."""
         self.agents = list(getattr(env, "possible_agents", ()))
         if not 0 < len(self.agents) <= MOST_AGENTS:
             raise OarlockError(f"{name} must list its possible_agents, and have 1 to {MOST_AGENTS:,} of them.")
@@ -73,10 +75,12 @@ class MultiAgentEnv(gymnasium.Env):
                         f"{self.agents[0]} are {first}, and those of {agent} {other}."
                     )
         self.observation_space = env.observation_space(self.agents[0])
+        if with_state:
+            self.observation_space = _space_with_state(self.observation_space, env, name)
         self.action_space = spaces.Tuple([env.action_space(self.agents[0])] * len(self.agents))
         self.metadata, self.time_limit = getattr(env, "metadata", {}), getattr(env.unwrapped, "max_cycles", None)
         self.render, self.close = env.render, env.close  # type: ignore[method-assign]
-        self.env, self._name = env, name
+        self.env, self._name, self._with_state = env, name, with_state
         self._numbers = {agent: number for number, agent in enumerate(self.agents)}
 
     def reset(
@@ -116,6 +120,9 @@ class MultiAgentEnv(gymnasium.Env):
         def by_agent(values: Mapping[Any, Any], name: str, accept: Callable) -> np.ndarray:
             return np.array([accept(values.get(agent, False), name, self._name) for agent in self.agents])
 
+        if self._with_state:
+            state = {STATE: self.env.state()}
+            observations = {agent: as_entries(own) | state for agent, own in observations.items()}
         present = set(self.env.agents)
         acted, acting = self._acting, np.array([agent in present for agent in self.agents])
         truncated = acted & by_agent(truncations, "truncated", as_flag)
@@ -141,6 +148,22 @@ class MultiAgentEnv(gymnasium.Env):
         means = {name: fmean(each) for name, each in values.items()}
         successes = [success_of(info, self._name) for info in self.last_infos.values()]
         return means | {key: fmean(each or 0.0 for each in successes) for key in SUCCESS_KEYS if key in means}
+
+
+def as_entries(observation: Any) -> dict[str, Any]:
+    """An agent's observation, or its space, as a dict that further entries can join."""
+    return dict(observation) if isinstance(observation, Mapping) else {"observation": observation}
+
+
+def _space_with_state(own: spaces.Space, env: Any, name: str) -> spaces.Dict:
+    entries, state_space = as_entries(own), getattr(env, "state_space", None)
+    if not isinstance(state_space, spaces.Space):
+        raise OarlockError(
+            f"env.state=true, which agent=mappo sets, needs a state() and a state_space, and {name} lacks those."
+        )
+    if STATE in entries:
+        raise OarlockError(f"The observations of {name} have an entry `{STATE}` already. Set env.state=false.")
+    return spaces.Dict([*entries.items(), (STATE, state_space)])
 
 
 def multi_agent_writer(observations: Observations, obs: Observation, fields: Mapping[str, np.ndarray]) -> Writer:

@@ -38,8 +38,14 @@ class EnvSettings:
     identify: bool = False
     press_fire: bool | None = None  # None is as each back end did before there was a choice
     train_wrappers: list[dict[str, Any]] = field(default_factory=list)
+    state: bool = False
 
     def __post_init__(self) -> None:
+        if self.state and not self.id.startswith(PETTINGZOO):
+            raise OarlockError(
+                f"env.state=true, which agent=mappo sets, needs an environment of many agents ({PETTINGZOO}MODULE). "
+                f"For {self.id}, use agent=ppo, with agent.critic_only if it has entries that only a critic may read."
+            )
         wrappers = [*self.wrappers, *self.train_wrappers]
         if not self.steps_in_python and (wrappers or self.id.startswith(PETTINGZOO)):
             key = "env.wrappers" if self.wrappers else "env.train_wrappers"

@@ -1,7 +1,7 @@
 """Whether a policy can act in an environment other than its own."""
 
 import dataclasses
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from gymnasium import spaces
@@ -9,9 +9,12 @@ from gymnasium import spaces
 from oarlock.core.errors import OarlockError
 from oarlock.envs.settings import NO_ENVIRONMENT
 from oarlock.envs.spaces.actions import Actions
-from oarlock.envs.spaces.nested import space_to_json
+from oarlock.envs.spaces.nested import in_order_of, space_to_json
 from oarlock.envs.spaces.observations import Observations
 from oarlock.envs.task import Task
+
+if TYPE_CHECKING:
+    from oarlock.envs.datasets import Dataset
 
 
 class Spaces(Protocol):
@@ -51,7 +54,7 @@ def _observed(observations: Any) -> list[Any]:
         return [x.shape for x in observations.zeros().values()]
     return [
         (leaf.path, leaf.part, leaf.space.shape if isinstance(leaf.space, spaces.Box) else space_to_json(leaf.space))
-        for leaf in observations.leaves
+        for leaf in sorted(observations.leaves, key=lambda leaf: leaf.part)  # only within a part does order matter
     ]
 
 
@@ -62,15 +65,20 @@ def _driven(actions: Any) -> list[Any]:
     return [(path, form(leaf)) for path, leaf in actions.leaves]
 
 
-def require_own_dataset(task: Task) -> None:
-    """Refuse a dataset whose spaces differ from those of the run's environment.
+def require_fitting_dataset(dataset: "Dataset", task: Task) -> None:
+    """Refuse a dataset whose spaces differ from those of the task. It may have the action masks in its infos."""
+    space = task.masked(dataset.observation_space) if task.mask_source == "info" else dataset.observation_space
+    observations = Observations(in_order_of(task.observations.space, space), bool(task.mask_source))
+    recorded = _Recorded(observations, Actions(in_order_of(task.actions.space, dataset.action_space)))
+    if found := difference(recorded, task):
+        alone = f", or env={NO_ENVIRONMENT}" * (dataset is task.dataset)
+        raise OarlockError(
+            f"The {found[0]} of the dataset {dataset.name} are {found[1]}, and those of env={task.name} {found[2]}. "
+            f"Name the environment that it came from{alone}."
+        )
 
-    A run that has both a dataset and an environment learns from the one and is evaluated in the other.
-    """
-    if task.dataset and task.is_playable:
-        recorded = Task(dataclasses.replace(task.settings, id=NO_ENVIRONMENT))
-        if found := difference(recorded, task):
-            raise OarlockError(
-                f"The {found[0]} of {recorded.name} are {found[1]}, and those of env={task.name} {found[2]}. "
-                f"Name the environment that it came from, or env={NO_ENVIRONMENT}."
-            )
+
+@dataclasses.dataclass
+class _Recorded:
+    observations: Observations
+    actions: Actions

@@ -65,8 +65,10 @@ class Task:
     def _take_spaces_from_dataset(self) -> None:
         if not self.dataset:
             raise OarlockError(f"env={NO_ENVIRONMENT} can only learn from an env.dataset. Name an environment.")
-        self.observations = Observations(self.dataset.observation_space)
-        self.actions = Actions(self.dataset.action_space)
+        self.actions, space = Actions(self.dataset.action_space), self.dataset.observation_space
+        if self.settings.masks and self.actions.shape.choices:
+            self.mask_source = find_source(space, {})
+        self.observations = Observations(space, masked=bool(self.mask_source))
 
     def _probe_environment(self) -> None:
         settings, place = self.settings, Place("probe", self.home)
@@ -143,7 +145,8 @@ class Task:
             return FunctionalEnv(self.functional, **kwargs)
         kwargs = with_tuples(settings.kwargs | kwargs) | (place._asdict() if settings.identify else {})
         if self._make_parallel:
-            return multi_agent.MultiAgentEnv(self._wrapped(self._make_parallel(**kwargs), for_training), settings.id)
+            parallel = self._wrapped(self._make_parallel(**kwargs), for_training)
+            return multi_agent.MultiAgentEnv(parallel, settings.id, settings.state)
         assert self._spec
         env = registry.make(self._spec, kwargs, settings.preprocess, bool(settings.press_fire))
         if isinstance(self._spec, registry.OwnSpec) and not settings.exclusive:
@@ -167,6 +170,10 @@ class Task:
         else:
             limits = [self.settings.kwargs.get("max_episode_steps") or env.time_limit]
         return [limit for limit in limits if limit and limit > 0]
+
+    def masked(self, space: gymnasium.Space) -> gymnasium.Space:
+        """An observation space with this task's action mask as an entry, if it has one."""
+        return self._masks.space(space) if self._masks else space
 
     def writer(self, obs: Observation, of_each_agent: Mapping[str, np.ndarray]) -> Writer:
         """A function (position, what an environment observed) that fills its columns."""

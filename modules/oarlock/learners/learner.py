@@ -12,7 +12,7 @@ from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
 from oarlock.core.protocols import Agent
-from oarlock.core.types import Metrics, Params, Rollout, Tree
+from oarlock.core.types import Metrics, Observation, Params, Rollout, Tree
 from oarlock.learners import objectives
 from oarlock.learners.batch_norm import explaining_running_statistics
 from oarlock.learners.context import Context
@@ -27,6 +27,7 @@ from oarlock.ranks.devices import on_device
 MethodT = TypeVar("MethodT", bound=Method)
 
 _RESERVED_NAMES = ("normalizer", "reward_scale")
+FRONT_WEIGHTS = ("encoder", "memory")  # the weights that observations pass through
 _NOTABLE_BYTES = 2**27
 # The compiler does not see the scratch memory of convolutions. On Atari, PPO takes 1.5 times its figure and SAC 2.5.
 _CONVOLUTION_FACTOR = 2
@@ -63,7 +64,7 @@ class MethodLearner(Agent, Generic[MethodT]):
 
         with explaining_running_statistics():
             self._params: Params = context.fresh_weights(
-                lambda key: method.init(key, method.preprocessor.set_apart(example))
+                lambda key: method.init(key, self._example_for_init(method.preprocessor.set_apart(example)))
             )
         for name in self._params.keys() & _RESERVED_NAMES:
             raise OarlockError(f"The method's weights cannot be named {name}, since the learner's are.")
@@ -73,7 +74,7 @@ class MethodLearner(Agent, Generic[MethodT]):
         self._objectives = objectives.checked(method.objectives(), self._params)
         self._trained = [name for name in self._params if any(name in each.trains for each in self._objectives)]
         self._acting = objectives.existing_weights(method.acting_weights, self._params, "acting_weights")
-        self.policy = policy = PreprocessedPolicy(method.preprocessor, method.policy)
+        self.policy = policy = self._whole_policy()
         if any(map(has_batch_stats, self._params.values())):
             with explaining_running_statistics():
                 self._shapes_of_acting()
@@ -81,7 +82,7 @@ class MethodLearner(Agent, Generic[MethodT]):
             policy.require_blind_actor(self._params | self._constants(Progress(1, 1)), example)
 
     def policy_params(self, progress: Progress) -> Params:
-        acting = {name: weights for name, weights in self._params.items() if name in (*self._acting, "encoder")}
+        acting = {name: weights for name, weights in self._params.items() if name in (*self._acting, *FRONT_WEIGHTS)}
         return acting | self._constants(progress)
 
     def weights(self) -> Params:
@@ -91,6 +92,14 @@ class MethodLearner(Agent, Generic[MethodT]):
         weights = self.weights() | weights
         self._params = on_device({name: weights[name] for name in self._params})
         self._normalizer = weights["normalizer"]
+
+    def _example_for_init(self, obs: Observation) -> Observation:
+        """One observation in the form that the method's `encode` takes."""
+        return obs
+
+    def _whole_policy(self) -> PreprocessedPolicy:
+        """The method's policy behind all that its observations pass through."""
+        return PreprocessedPolicy(self.method.preprocessor, self.method.policy)
 
     def _constants(self, progress: Progress) -> Params:
         """What the policy and the losses find in `params`, besides the networks' weights."""

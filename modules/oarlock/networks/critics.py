@@ -1,6 +1,7 @@
 """An ensemble of action-value networks, computed as one batch, and the ways to combine its members."""
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -19,12 +20,22 @@ class _Member(Network[Array]):
     torso: nn.Module
     outputs: int
     dropout: float
+    dueling_actions: int = 0  # if not 0, the outputs are those of so many actions, from dueling streams
 
     @nn.compact
     def __call__(self, x: Array, keys: Array | None) -> Array:
-        head = linear_head(self.outputs, 3**-0.5)
-        if keys is None or not self.dropout:
-            return head(self.torso(x))
+        dropout = () if keys is None or not self.dropout else (self._dropout(keys),)
+        outputs = linear_head(self.outputs, 3**-0.5)(self.torso(x, *dropout))
+        if not self.dueling_actions:
+            return outputs
+        # Q = V + A - mean(A), eq. 9 of Wang et al. 2016. With atoms, it holds for the logits of each.
+        advantage = outputs.reshape(len(x), self.dueling_actions, -1)
+        hidden = self.torso.copy(name="value_torso")(x, *dropout)
+        value = linear_head(advantage.shape[-1], 3**-0.5, "value_head")(hidden)
+        return (value[:, None] + advantage - advantage.mean(axis=1, keepdims=True)).reshape(outputs.shape)
+
+    @nn.nowrap
+    def _dropout(self, keys: Array) -> Callable[[Array], Array]:
         layers = itertools.count()
 
         def drop(x: Array) -> Array:
@@ -34,7 +45,7 @@ class _Member(Network[Array]):
             )
             return jnp.where(keep(keys), x / (1 - self.dropout), 0.0)
 
-        return head(self.torso(x, drop))
+        return drop
 
 
 @dataclass(frozen=True)
@@ -45,6 +56,7 @@ class Critics:
     members: int
     outputs: int  # 1 for a plain value, or the number of quantiles, or the number of discrete actions
     dropout: float = 0.0
+    dueling: bool = False  # whether the outputs, one for each action, add up streams for a value and for advantages
 
     def init(self, key: Array, obs: Observation, action: Array | None = None) -> Tree:
         """Fresh weights for all members, from an example batch."""
@@ -68,7 +80,7 @@ class Critics:
         return jax.vmap(member)(params, jnp.broadcast_to(x, (self.members, *x.shape)), jnp.arange(self.members))
 
     def _member(self) -> _Member:
-        return _Member(self.torso, self.outputs, self.dropout)
+        return _Member(self.torso, self.outputs, self.dropout, self.outputs * self.dueling)
 
     @staticmethod
     def _inputs(obs: Observation, action: Array | None) -> Array:
@@ -97,7 +109,7 @@ class CategoricalCritics(Critics):
         return jnp.take_along_axis(probs, lowest[None, ..., None], axis=0)[0]
 
     def _member(self) -> _Member:
-        return _Member(self.torso, self.outputs * self.support.size, self.dropout)
+        return _Member(self.torso, self.outputs * self.support.size, self.dropout, self.outputs * self.dueling)
 
 
 @dataclass(frozen=True)
@@ -112,6 +124,12 @@ class QFunction:
         if jnp.issubdtype(action.dtype, jnp.integer):
             return jnp.take_along_axis(self.critics(params[self.weights], obs).mean(axis=0), action, axis=-1)[:, 0]
         return self.critics(params[self.weights], obs, action).mean(axis=(0, 2))
+
+
+def of_action(values: Array, action: Array) -> Array:
+    """From `values` [member, batch, action, ...], those [member, batch, ...] of each row's `action` [batch, 1]."""
+    chosen = jax.nn.one_hot(action[:, 0], values.shape[2])
+    return jnp.sum(values * chosen.reshape(*chosen.shape, *[1] * (values.ndim - 3)), axis=2)
 
 
 def pool(values: Array, how: Pooling) -> Array:

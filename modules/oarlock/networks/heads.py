@@ -38,9 +38,9 @@ def features(obs: Observation, critic: bool = False) -> Array:
     return jnp.concatenate(flat, axis=-1)
 
 
-def linear_head(outputs: int, scale: float) -> nn.Dense:
+def linear_head(outputs: int, scale: float, name: str = "head") -> nn.Dense:
     """A last layer whose outputs start with about `scale` times the spread of its inputs."""
-    return nn.Dense(outputs, kernel_init=nn.initializers.variance_scaling(scale**2, "fan_in", "uniform"), name="head")
+    return nn.Dense(outputs, kernel_init=nn.initializers.variance_scaling(scale**2, "fan_in", "uniform"), name=name)
 
 
 class Actor(Network[Distribution]):

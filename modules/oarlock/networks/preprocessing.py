@@ -95,6 +95,10 @@ class PreprocessedPolicy(Policy):
     def initial_carry(self, n: int) -> Tree:
         return self.policy.initial_carry(n)
 
+    def inputs(self, params: Params, carry: Tree, obs: Observation, first: Array) -> tuple[Tree, Observation]:
+        """The carry and the observation that the method's policy gets."""
+        return carry, self.preprocessor(params, obs)
+
     def act(
         self, params: Params, carry: Tree, obs: Observation, first: Array, keys: Array, greedy: bool
     ) -> tuple[Array, Tree, dict[str, Array]]:
@@ -102,12 +106,13 @@ class PreprocessedPolicy(Policy):
 
     def require_blind_actor(self, params: Params, example: Observation) -> None:
         """Refuse a policy whose actions depend on what only critics may read."""
-        obs = jax.eval_shape(self.preprocessor, params, example)
+        first = jnp.ones(1, bool)
+        _, obs = jax.eval_shape(self.inputs, params, self.initial_carry(1), example, first)
         hidden = {part: obs.pop(part) for part in list(obs) if part.startswith(CRITIC_ONLY)}
 
         def act(hidden: Observation, shown: Observation) -> Tree:
-            keys, first = seeds.as_keys(seeds.key_data(0, "act", 0)), jnp.ones(1, bool)
-            return self.policy.act(params, self.initial_carry(1), shown | hidden, first, keys, False)[:2]
+            keys = seeds.as_keys(seeds.key_data(0, "act", 0))
+            return self.policy.act(params, self.policy.initial_carry(1), shown | hidden, first, keys, False)[:2]
 
         program = jax.make_jaxpr(act)(hidden, obs).jaxpr
         _, is_read = jax.interpreters.partial_eval.dce_jaxpr(program, [True] * len(program.outvars))

@@ -18,6 +18,7 @@ class Gradients(NamedTuple):
     flat: dict[str, Array]  # the gradient of each entry of the parameters, as one vector
     metrics: dict[str, Array]
     batch_stats: Mapping[str, Tree]
+    by_row: dict[str, Array]  # the metrics of this rank's own rows, if the minibatch came in one piece
 
 
 def sum_over_ranks(comm: Communicator, tree: Tree) -> Tree:
@@ -91,15 +92,16 @@ def accumulated_gradients(
         flat = {name: ravel_pytree(gradient)[0] for name, gradient in gradients.items()}
         metrics = [jnp.broadcast_to(metric, valid.shape) for metric in terms.metrics.values()]
         sums = jnp.sum(counted(jnp.stack([*metrics, valid != 0], dtype=jnp.float32), valid), axis=1)
-        return flat, sums, jax.tree.map(lambda statistic: statistic * sums[-1], terms.batch_stats)
+        batch_stats = jax.tree.map(lambda statistic: statistic * sums[-1], terms.batch_stats)
+        return (flat, sums, batch_stats), dict(zip(names, metrics, strict=True))
 
     first = jax.tree.map(lambda x: x[0], (pieces, valid))
     if len(valid) == 1:
-        totals = summed(*first)
+        totals, by_row = summed(*first)
     else:
-        zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(summed, *first))
-        totals = jax.lax.scan(lambda sums, x: (optax.tree.add(sums, summed(*x)), None), zeros, (pieces, valid))[0]
+        zeros, by_row = jax.tree.map(jnp.zeros_like, jax.eval_shape(summed, *first)[0]), {}
+        totals = jax.lax.scan(lambda sums, x: (optax.tree.add(sums, summed(*x)[0]), None), zeros, (pieces, valid))[0]
     flat, sums, batch_stats = sum_over_ranks(comm, totals)
     scale = 1 / jnp.where(sums[-1] > 0, sums[-1], 1.0)
     flat, means, batch_stats = jax.tree.map(lambda total: total * scale, (flat, sums[:-1], batch_stats))
-    return Gradients(flat, dict(zip(names, means, strict=True)), batch_stats)
+    return Gradients(flat, dict(zip(names, means, strict=True)), batch_stats, by_row)

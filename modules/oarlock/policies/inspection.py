@@ -30,9 +30,9 @@ class Inspector:
     def __init__(self, model: SavedModel) -> None:
         self._model, self._weights = model, jax.device_put(model.weights)
         self._policy: Any = model.policy
-        self._preprocess: Callable[[Params, Observation], Observation] = lambda _, obs: obs
+        self._preprocess: Callable[..., tuple[Tree, Observation]] = lambda params, carry, obs, first: (carry, obs)
         if isinstance(model.policy, PreprocessedPolicy):
-            self._policy, self._preprocess = model.policy.policy, model.policy.preprocessor
+            self._policy, self._preprocess = model.policy.policy, model.policy.inputs
         self._compiled: dict[str, Callable] = {}
 
     def value(self, inputs: Inputs) -> np.ndarray:
@@ -84,7 +84,7 @@ class Inspector:
         """Call `function(params, carry, obs, first, *more)` with preprocessed observations. It is compiled once."""
 
         def preprocessed(params: Params, inputs: Inputs, *more: Array) -> Array:
-            return function(params, inputs.carry, self._preprocess(params, inputs.obs), inputs.first, *more)
+            return function(params, *self._preprocess(params, *inputs), inputs.first, *more)
 
         if name not in self._compiled:
             self._compiled[name] = jax.jit(preprocessed)

@@ -15,6 +15,7 @@ from oarlock.core.errors import OarlockError
 from oarlock.core.types import MASK, Observation, Params, Tree
 from oarlock.envs.boundary import ObservationCheck
 from oarlock.envs.carryover import Carryover
+from oarlock.envs.multi_agent import as_entries
 from oarlock.envs.spaces.masks import Masks
 from oarlock.policies.inspection import Inputs, Inspector
 from oarlock.policies.saved import SavedModel
@@ -202,6 +203,8 @@ class SavedPolicy:
             raise OarlockError(f"{error} {hint}") from error
 
     def _masked(self, observation: Any, info: dict[str, Any], final: bool) -> Any:
+        if self._model.has_state:
+            observation = as_entries(observation)
         return self._masks.attach(observation, info, final) if self._masks else observation
 
     def _warn_of_missing_inputs(self, info: Any, stacklevel: int) -> None:

@@ -12,6 +12,7 @@ from gymnasium import spaces
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.types import MASK, Array
+from oarlock.envs.multi_agent import STATE
 from oarlock.envs.spaces.nested import leaf_at
 from oarlock.envs.spaces.observations import Leaf
 from oarlock.policies.saved import SavedModel
@@ -90,11 +91,13 @@ def _port(name: str, path: Sequence[Any]) -> str:
 
 
 def _input(model: SavedModel, leaf: Leaf) -> str:
-    """A mask from the info is no part of the environment's own observation."""
-    if model.mask_source != "info":
-        return _port("observation", leaf.path)
-    wrapped = {each.path[0] for each in model.observations.leaves} == {"observation", MASK}
-    return MASK if leaf.part == MASK else _port("observation", leaf.path[wrapped:])
+    """A mask from the info is no part of the environment's own observation, and nor is the state of many agents."""
+    added = {MASK} if model.mask_source == "info" else set()
+    added |= {STATE} if model.has_state else set()
+    wrapped = bool(added) and {each.path[0] for each in model.observations.leaves} == {"observation", *added}
+    if leaf.path and leaf.path[0] in added:
+        return ".".join(map(str, leaf.path))
+    return _port("observation", leaf.path[wrapped:])
 
 
 def _examples(space: Any) -> np.ndarray:

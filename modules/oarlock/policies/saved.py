@@ -97,6 +97,11 @@ class SavedModel:
         return any(NormalizeObservation.__name__ in name for name in self.card["normalizers"])
 
     @property
+    def has_state(self) -> bool:
+        """Whether `env.state` made its observations dicts, with the environment's state as an entry."""
+        return bool(self.card["env"].get("state"))
+
+    @property
     def critic_only(self) -> tuple[str, ...]:
         """The entries of a Dict observation that the policy does not need in order to act."""
         hidden = self.policy.preprocessor.critic_only if isinstance(self.policy, PreprocessedPolicy) else None

@@ -1,6 +1,5 @@
 """Hindsight experience replay (Andrychowicz et al. 2017): pretend that what an episode achieved was its goal."""
 
-import logging
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -17,8 +16,6 @@ from oarlock.envs.goals import Goals
 from oarlock.envs.task import Task
 from oarlock.replay.buffer import ReplayBuffer
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class Hindsight:
@@ -33,8 +30,12 @@ class Hindsight:
 
     def goals_of(self, task: Task) -> Goals | None:
         """The task's goals, if there is anything to relabel."""
-        if task.observations.has_goals:
+        if task.observations.has_goals and task.is_playable:
             return Goals(task, self.ends_on_success) if self.k > 0 else None
+        if task.observations.has_goals and self.k > 0:
+            raise OarlockError(
+                "Hindsight replay needs the environment's compute_reward. Name one, or use agent.her=null."
+            )
         if self.strategy != "auto":
             raise OarlockError(
                 f"agent.her.strategy={self.strategy} needs observations with the keys observation, achieved_goal and "
@@ -105,16 +106,14 @@ class Relabeller:
 
 
 class RewardCheck:
-    """Warns, once, if the environment's rewards are not those that its compute_reward gives for the same goals."""
+    """Compares the rewards of steps with those that the environment's compute_reward gives for the same goals."""
 
-    def __init__(self, goals: Goals, name: str) -> None:
-        self._goals, self._name = goals, name
+    def __init__(self, goals: Goals) -> None:
+        self._goals = goals
         self._steps = self._unlike = 0
-        self._warned = False
 
-    def __call__(self, rollout: Rollout) -> None:
-        if self._warned:
-            return
+    def __call__(self, rollout: Rollout) -> str | None:
+        """Words for a step whose reward differs, once there have been more of those than rounding explains."""
         steps = rollout.next_obs["achieved_goal"], rollout.obs["desired_goal"], rollout.info, rollout.reward
         achieved, desired, info, earned = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]).copy(), steps)
         computed = self._goals.reward(achieved, desired, info)
@@ -122,9 +121,5 @@ class RewardCheck:
         self._steps, self._unlike = self._steps + len(earned), self._unlike + len(unlike)
         # Goals are stored in float32, which now and then puts one on the other side of a threshold.
         if len(unlike) and self._unlike > 1 + self._steps / 10_000:
-            self._warned = True
-            log.warning(
-                f"A step of {self._name} earned {earned[unlike[0]]:g}, where its compute_reward gives "
-                f"{computed[unlike[0]]:g}. Relabelled rows take their rewards from compute_reward, so they lose what "
-                "a wrapper changes. Give that wrapper a compute_reward of its own, or use agent.her=null."
-            )
+            return f"earned {earned[unlike[0]]:g}, where its compute_reward gives {computed[unlike[0]]:g}"
+        return None

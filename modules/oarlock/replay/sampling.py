@@ -10,6 +10,8 @@ from oarlock.core.slots import Rows
 from oarlock.core.types import Array, Observation
 from oarlock.replay.buffer import ReplayBuffer
 from oarlock.replay.hindsight import Relabeller
+from oarlock.replay.priorities import Priorities
+from oarlock.replay.segments import History, Segments
 
 _LOWEST_WEIGHT = 0.1
 
@@ -24,6 +26,16 @@ class Transitions(NamedTuple):
     next_obs: Observation
 
 
+class Sample(NamedTuple):
+    """A rank's rows of some minibatches. Arrays are [update, row, ...]. A segment's steps are consecutive rows."""
+
+    transitions: Transitions
+    rows: Rows
+    step: np.ndarray  # where each row lies in its slot
+    priority: np.ndarray | None  # that each row was drawn with
+    history: History | None  # [update, segment, ...]
+
+
 @dataclass(frozen=True)
 class Sampler:
     """Draws minibatches of n-step transitions from a replay buffer, with hindsight relabelling if that is on."""
@@ -35,20 +47,52 @@ class Sampler:
     ignore_terminations: bool
     relabeller: Relabeller | None
     recency_horizon: float | None = None  # in steps of one slot; None draws all steps alike
+    priorities: Priorities | None = None
+    segments: Segments | None = None
 
-    def __call__(self, rows: Rows) -> Transitions:
-        """Draw a transition for each of the `rows`.
+    def __call__(self, rows: Rows) -> Sample:
+        """Draw a transition for each of the `rows`, or with `segments` a run of consecutive ones."""
+        step = self._draw(rows)
+        if self.segments:
+            return self._segments_around(self.segments, rows, step)
+        transitions, _ = self._transitions(rows, step)
+        priority = self.priorities.of(rows.column, step) if self.priorities else None
+        return Sample(transitions, rows, step, priority, None)
 
-        Each row is a random step of its slot, with up to n - 1 more steps of the same episode.
-        """
-        buffer, column = self.buffer, rows.column
-        draws = np.arange(self.relabeller.settings.candidates if self.relabeller else 1)
+    def _draw(self, rows: Rows) -> np.ndarray:
+        """A random step of each row's slot."""
+        column, draws = rows.column[..., None], np.arange(self.relabeller.settings.candidates if self.relabeller else 1)
         position = seeds.uniform(self.seed, "replay", rows.number[..., None], draws)
-        if self.recency_horizon:
-            step = buffer.newest - recent_ages(position, len(buffer), self.recency_horizon)
+        first, count = self.buffer.drawable(column)
+        if self.priorities:
+            step = self.priorities.draw(column, position)
+        elif self.recency_horizon:
+            step = self.buffer.newest - recent_ages(position, count, self.recency_horizon)
         else:
-            step = buffer.oldest + (position * len(buffer)).astype(int)
-        step = self.relabeller.instructive(column, step) if self.relabeller else step[..., 0]
+            step = first + (position * count).astype(int)
+        return self.relabeller.instructive(rows.column, step) if self.relabeller else step[..., 0]
+
+    def _segments_around(self, segments: Segments, drawn: Rows, step: np.ndarray) -> Sample:
+        """The rows of a segment for each drawn step. Those that lie beyond the slot's steps are not valid."""
+        wanted = segments.around(step, seeds.uniform(self.seed, "segment", drawn.number))
+        column = np.broadcast_to(drawn.column[..., None], wanted.shape)
+        first, count = self.buffer.drawable(column)
+        step = wanted.clip(first, first + count - 1)
+        is_held, priority = step == wanted, None
+        if self.priorities:
+            mean = self.priorities.of(column, step).mean(axis=-1, where=is_held)
+            priority = mean.repeat(segments.length, axis=-1)
+
+        number = drawn.number[..., None] * segments.length + np.arange(segments.length)
+        rows = Rows(*(x.reshape(len(x), -1) for x in (number, column, drawn.valid[..., None] & is_held)))
+        step = step.reshape(rows.number.shape)
+        transitions, spans = self._transitions(rows, step)
+        history = segments.history(self.buffer, drawn.column, wanted[..., 0], spans.reshape(wanted.shape), self.n_step)
+        return Sample(transitions, rows, step, priority, history)
+
+    def _transitions(self, rows: Rows, step: np.ndarray) -> tuple[Transitions, np.ndarray]:
+        """Each row's step with up to n - 1 more of the same episode, and how many steps that makes."""
+        buffer, column = self.buffer, rows.column
         first, last = buffer.episode_of(column, step) if self.n_step > 1 or self.relabeller else (step, step)
         ahead = step[..., None] + np.arange(self.n_step)
         window = np.minimum(ahead, last[..., None])
@@ -69,7 +113,7 @@ class Sampler:
         total = (reward * counts * self.gamma ** np.arange(self.n_step)).sum(axis=-1)
         discount = np.where((terminated & counts).any(axis=-1), 0.0, self.gamma**steps)
         action = buffer.read("action", column, step)
-        return Transitions(obs, action, total.astype(np.float32), discount.astype(np.float32), next_obs)
+        return Transitions(obs, action, total.astype(np.float32), discount.astype(np.float32), next_obs), steps
 
 
 def recent_ages(uniform: np.ndarray, stored: int, horizon: float) -> np.ndarray:

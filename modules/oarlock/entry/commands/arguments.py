@@ -85,10 +85,12 @@ def make_parser() -> argparse.ArgumentParser:
     _add_picking(add, several=False)
     _add_trust(add)
 
-    add = command("dataset", "write the episodes that a world model has collected, in Minari's format")
-    add("run", type=Path, metavar="RUN", help="a checkpoint, or a run folder (its newest checkpoint)")
+    add = command("dataset", "record a policy's episodes, or write those of a world model, in Minari's format")
+    add("model", metavar="MODEL", help=f"{_MODEL}; without --episodes, a world model's checkpoint or run folder")
     add("-o", "--output", type=Path, required=True, metavar="DIR", help="a new folder")
-    _add_trust(add)
+    add("--episodes", type=_whole(1, 1_000_000), metavar="N", help="play and record this many")
+    _add_playing(add)
+    _add_picking(add, several=False)
 
     command("doctor", "check MPI, placement, devices and rendering; time an allreduce")
 

@@ -105,10 +105,18 @@ def run_export(launch: Launch, options: Namespace) -> None:
 
 
 def run_dataset(launch: Launch, options: Namespace) -> None:
-    """Run `oarlock dataset`, which writes the episodes in a checkpoint as a Minari dataset."""
-    from oarlock.entry.commands.dataset_export import save_dataset
+    """Run `oarlock dataset`, which writes a policy's new episodes, or those in a checkpoint, as a Minari dataset."""
+    from oarlock.entry.commands.dataset_export import record_dataset, save_dataset
 
-    save_dataset(options.run, options.output)
+    if launch.world.size > 1:
+        raise OarlockError("oarlock dataset writes one file, so start it without mpirun.")
+    output = options.output.expanduser().absolute()
+    if output.exists():
+        raise OarlockError(f"{output} exists already. Name a new folder.")
+    if options.episodes:
+        record_dataset(launch.world, _located(options)[0], Namespace(**vars(options), suite=None), output)
+    else:
+        save_dataset(Path(options.model).expanduser(), output)
 
 
 def run_doctor(launch: Launch, options: Namespace) -> None:

@@ -38,7 +38,7 @@ def evaluate(world: World, found: list[Located], options: Namespace) -> None:
 
     It is a collective. Every model is checked before any is played.
     """
-    prepared = [(located, *_prepare(world, located, options)) for located in found]
+    prepared = [(located, *prepare(world, located, options)) for located in found]
     databases = [_database(located, options) if world.rank == 0 else None for located in found]
     rows: list[list[Cell]] = []
     for (located, model, evaluator), database in zip(prepared, databases, strict=True):
@@ -70,7 +70,7 @@ def evaluate(world: World, found: list[Located], options: Namespace) -> None:
 
 def play(world: World, located: Located, options: Namespace) -> None:
     """Play a model's episodes in a window or into a video file, and print the return of each."""
-    model, suite = _prepare(world, located, options)
+    model, suite = prepare(world, located, options)
     (evaluator,) = suite.evaluators.values()
     with _showing(evaluator.task, options.video) as (env, watch):
         for number in range(options.episodes):
@@ -86,7 +86,8 @@ def play_replay(path: Path, video: Path | None, env_id: str | None) -> None:
         print(f"{path}: return {reward} in {length} steps, as recorded")
 
 
-def _prepare(world: World, located: Located, options: Namespace) -> tuple[SavedModel, SuiteEvaluator]:
+def prepare(world: World, located: Located, options: Namespace) -> tuple[SavedModel, SuiteEvaluator]:
+    """Open a model, and make the evaluator that the command's options describe."""
     model = SavedModel(located.folder)
     own_env = model.env_settings(options.env)
     env = own_env.elsewhere(options.env, options.env_kwargs, options.backend)

@@ -37,7 +37,7 @@ OPEN_SECTIONS = (
     *("env.kwargs.", "wandb.", "log.info.", "curriculum.tasks.", "curriculum.buckets."),
     *agent_keys.OPEN_SECTIONS,
 )
-TEXT_KEYS = ("run_dir", "init_from", "config_dir", "eval.suite", "env.dataset")
+TEXT_KEYS = ("run_dir", "init_from", "config_dir", "eval.suite", "env.dataset", *agent_keys.TEXT_KEYS)
 PLUGIN_LISTS = ("env.wrappers", "env.train_wrappers", "hooks", "log.sinks")  # whose entries name users' code
 _FOR_USERS_CODE = ("env.kwargs", "curriculum.tasks", "curriculum.buckets", *PLUGIN_LISTS)
 _KEYWORDS = ("null", "true", "false", "inf", "nan")

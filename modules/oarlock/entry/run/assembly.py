@@ -15,7 +15,7 @@ from oarlock.entry.run import restarts
 from oarlock.entry.run.setup import Setup
 from oarlock.envs.curriculum import open_curriculum
 from oarlock.envs.episodes import Plan
-from oarlock.envs.space_checks import require_own_dataset
+from oarlock.envs.space_checks import require_fitting_dataset
 from oarlock.envs.spaces.observations import IMAGE_RULE
 from oarlock.envs.task import Task
 from oarlock.envs.vector.backends import instance_bytes
@@ -138,9 +138,10 @@ def open_reporting(setup: Setup, training: Training, stack: ExitStack) -> Report
 def _open_task(setup: Setup) -> Task:
     settings = setup.settings
     if settings.env.dataset and not setup.algorithm.learns_from_datasets:
-        raise OarlockError(f"agent={settings.agent['name']} cannot learn from env.dataset. Use agent=diamond.")
+        raise OarlockError(f"agent={settings.agent['name']} cannot learn from env.dataset. {agent_keys.FOR_DATASETS}")
     task = Task(settings.env.seeded(settings.seed), setup.job.world.rank)
-    require_own_dataset(task)
+    if task.dataset:
+        require_fitting_dataset(task.dataset, task)
     for box in task.observations.flattened_pictures:
         log.warning(f"The observation {box} has a picture's shape, but is flattened into numbers. {IMAGE_RULE}")
     return task

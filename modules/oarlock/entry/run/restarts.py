@@ -27,7 +27,7 @@ from oarlock.stores import models
 _OF_THE_LAUNCH = ("resume", "run_dir", "trust")
 _ALWAYS_FIXED = (
     *("seed", "env.id", "env.count", "env.kwargs", "env.wrappers", "env.preprocess", "env.masks", "env.stagger"),
-    "env.train_wrappers",
+    *("env.train_wrappers", "env.state"),
     *("env.level_seed", "env.levels", "env.eval_levels", "env.dataset", "curriculum.tasks", "curriculum.buckets"),
     *agent_keys.ALWAYS_FIXED,
 )

@@ -44,6 +44,15 @@ def map_leaves(space: spaces.Space, value: Any, change: Callable[..., Any]) -> A
     return change(space, value)
 
 
+def in_order_of(model: spaces.Space, space: spaces.Space) -> spaces.Space:
+    """A space with its Dict entries in the order that they have in the `model`. Minari's files lose that order."""
+    if isinstance(space, spaces.Dict) and isinstance(model, spaces.Dict) and space.keys() <= model.keys():
+        return spaces.Dict([(key, in_order_of(part, space[key])) for key, part in model.items() if key in space.spaces])
+    if isinstance(space, spaces.Tuple) and isinstance(model, spaces.Tuple) and len(space) == len(model):
+        return spaces.Tuple(map(in_order_of, model, space))
+    return space
+
+
 def space_to_json(space: Any) -> dict[str, Any]:
     """Describe a Gymnasium space in JSON values, for a model's card."""
     if isinstance(space, spaces.Dict):

@@ -39,7 +39,7 @@ class Observations:
         self.leaves: list[Leaf] = []
         self._shapes: dict[str, tuple[int, ...]] = {}
         for path, leaf in leaf_spaces(space, "Observations"):
-            if (self.has_goals and path[0] in GOALS) or (masked and path[0] == MASK):
+            if (self.has_goals and path[0] in GOALS) or (masked and path[:1] == (MASK,)):
                 part = path[0]
             elif is_image(leaf):
                 part = ".".join(map(str, ("image", *path)))

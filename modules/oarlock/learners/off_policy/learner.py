@@ -1,31 +1,29 @@
 """The off-policy learner: it stores each rollout, and makes the updates that the steps so far have earned."""
 
-import logging
 import math
 from fractions import Fraction
 
 import jax
 import numpy as np
-from jax.stages import Lowered
 
-from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
-from oarlock.core.types import Array, Metrics, Params, Rollout, State
+from oarlock.core.types import Array, Metrics, Observation, Params, Rollout, State, Tree
 from oarlock.learners.context import Context
-from oarlock.learners.learner import MethodLearner
+from oarlock.learners.learner import FRONT_WEIGHTS, MethodLearner
 from oarlock.learners.objectives import existing_weights
+from oarlock.learners.off_policy.experience import Drawn, Experience
 from oarlock.learners.off_policy.method import OffPolicyMethod
-from oarlock.learners.off_policy.replay import Replay
+from oarlock.learners.off_policy.recurrence import ObservationWithPast
 from oarlock.learners.off_policy.settings import OffPolicySettings
-from oarlock.learners.off_policy.update import Minibatches, OffPolicyState, OffPolicyUpdate
+from oarlock.learners.off_policy.update import TD_ERROR, TD_ERRORS, Minibatches, OffPolicyState, OffPolicyUpdate
 from oarlock.maths import normalizers
 from oarlock.networks.compiling import compiled
+from oarlock.networks.preprocessing import PreprocessedPolicy
+from oarlock.networks.remembering import RememberingPolicy
 from oarlock.optim.groups import OptimizerGroup, Optimizers
 from oarlock.ranks.devices import on_device
-from oarlock.replay.sampling import Transitions
-
-log = logging.getLogger(__name__)
+from oarlock.replay.segments import Segments
 
 _BYTES_PER_UNIT = 32
 
@@ -47,35 +45,36 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         self._has_trained_policy = False  # from another run, and so better at collecting than random actions
 
         normalize = settings.normalizes(context.task.observations)
+        self._memory = settings.action_memory(context.task.actions.shape)
         super().__init__(settings, context, method, normalize, settings.raw_observation_clip)
-        self._replay = Replay(
-            context,
-            settings.buffer_size,
-            settings.rollout_steps,
-            settings.gamma,
-            settings.n_step,
-            settings.ignore_terminations,
-            settings.her,
-            settings.recency_steps,
-        )
+        if self._memory and "memory" not in self._trained:
+            raise OarlockError(
+                f"agent.memory={settings.memory} needs a loss of the method that has memory in `trains`."
+            )
+        if settings.reward_clip and settings.her and settings.her.k and context.task.observations.has_goals:
+            raise OarlockError("agent.reward_clip does not apply to the rewards of hindsight replay. Set one to null.")
+        self._experience = Experience(settings, context, self._segments(), len(method.key_streams))
         self._scaler = None
         if settings.scale_rewards:
             self._scaler = normalizers.BoundedReturnScaler(context.comm, context.slots, settings.gamma)
-        if self._replay.relabels and settings.reward_clip:
-            raise OarlockError("agent.reward_clip does not apply to the rewards of hindsight replay. Set one to null.")
-        self.info_fields, self.q_function = self._replay.info_fields, method.q_function()
+        for rollout in self._experience.recorded_rollouts():
+            self._observe(rollout)
+        replay, self.q_function = self._experience.replay, method.q_function()
+        self.info_fields = {} if replay is None else replay.info_fields
 
-        followed = (*existing_weights(method.target_weights, self._params, "target_weights"), "encoder")
+        followed = (*existing_weights(method.target_weights, self._params, "target_weights"), *FRONT_WEIGHTS)
         self._targets = {name: weights for name, weights in self._params.items() if name in followed}
         self._optimizers = Optimizers({name: self._optimizer_group(name) for name in self._trained}, self._params)
         self._optimizer_state = self._optimizers.init(self._params)
         self._update = OffPolicyUpdate(method, self._objectives, self._optimizers)
         self._compiled_update = compiled(self._update.update, has_long_sums=True)
         self._require_memory_for_updates()
+        if settings.priority_exponent:
+            self._require_td_error()
 
     @property
     def replay_bytes(self) -> int:  # type: ignore[override]
-        return self._replay.nbytes
+        return self._experience.nbytes
 
     def policy_params(self, progress: Progress) -> Params:
         warming_up = progress.timesteps < self.settings.warmup_steps and not self._has_trained_policy
@@ -85,13 +84,14 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         self._store(rollout, progress)
         earned_before = self._updates_earned(progress.timesteps)
         count = self._updates_earned(progress.timesteps + self._iteration_steps) - earned_before
-        if count == 0 or self._is_refilling():
+        if count == 0 or self._experience.is_refilling:
             return {}
         # As many minibatches as an iteration can need, so that their shapes never change.
-        transitions, _ = self._replay.sample(self.grad_steps, self._most_updates, self.settings.batch_size)
+        drawn = self._experience.draw(self.grad_steps, self._most_updates, progress)
         if self._scaler:
-            transitions = transitions._replace(reward=transitions.reward / self._scaler.scale)
-        minibatches = self._minibatches(transitions)
+            scaled = drawn.transitions._replace(reward=drawn.transitions.reward / self._scaler.scale)
+            drawn = drawn._replace(transitions=scaled)
+        minibatches = self._minibatches(drawn)
         optimizer_state = self._optimizers.refreshed(self._params, self._optimizer_state, progress)
         state = OffPolicyState(self._params, self._targets, optimizer_state)
 
@@ -101,6 +101,8 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
 
         self._params, self._targets, self._optimizer_state = state
         self.grad_steps += count
+        if self.settings.priority_exponent:
+            self._experience.prioritize(*_take_td_errors(histories, np.asarray(minibatches.variant), count))
         metrics = _by_update(histories, np.asarray(minibatches.variant[:count]))
         return self._after_update({**metrics, "learning_rate": self.settings.rate(progress)})
 
@@ -111,7 +113,7 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         super().load_weights(weights)
         if self._scaler and "reward_scale" in weights:
             self._scaler.statistics = weights["reward_scale"]
-        self._has_trained_policy |= any(name in weights for name in self._acting if name != "encoder")
+        self._has_trained_policy |= any(name in weights for name in self._acting if name not in FRONT_WEIGHTS)
         self._targets = {name: self._params[name] for name in self._targets}
         self._optimizer_state = self._optimizers.init(self._params)
 
@@ -124,7 +126,8 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
             "targets": self._targets,
             "adam": self._optimizer_state,
         }
-        state = State(shared, []).with_nested("replay", self._replay.state()).with_nested("method", self.method.state())
+        stored = self._experience.state()
+        state = State(shared | stored.shared, stored.slots).with_nested("method", self.method.state())
         return state.with_nested("reward_scale", self._scaler.state()) if self._scaler else state
 
     def restore(self, state: State) -> None:
@@ -137,73 +140,90 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
             self._scaler.restore(state.nested("reward_scale"))
         if "method" in shared:
             self.method.restore(state.nested("method"))
-        if "replay" in shared:
-            self._replay.restore(state.nested("replay"))
-        else:
-            log.warning(
-                "The checkpoint holds no replay buffer. Updates pause until agent.warmup_steps of new steps are stored."
-            )
+        self._experience.restore(state)
+
+    def _example_for_init(self, obs: Observation) -> Observation:
+        if not (memory := self._memory):
+            return obs
+        remembered = memory.output(memory.empty(1))
+        return ObservationWithPast(obs, lambda params: self.method.preprocessor.encode(params, obs) | remembered)
+
+    def _whole_policy(self) -> PreprocessedPolicy:
+        if not self._memory:
+            return super()._whole_policy()
+        return RememberingPolicy(self.method.preprocessor, self.method.policy, self._memory)
+
+    def _segments(self) -> Segments | None:
+        if not self._memory:
+            return None
+        settings, width = self.settings, self._memory.empty(1).size
+        return Segments(settings.segment_steps, settings.burn_in_steps, width, settings.stored_state)
 
     def _optimizer_group(self, name: str) -> OptimizerGroup:
         settings = self.settings.with_optimizer_changes(self.method.optimizer_changes(name), "agent")
         return OptimizerGroup((name,), settings, "agent", prefix=f"{name}_")
 
     def _store(self, rollout: Rollout, progress: Progress) -> None:
+        if (replay := self._experience.replay) is None:  # the agent learns from a dataset alone
+            return
         changed = self._with_rewards_to_learn_from(rollout, progress)
-        if self._replay.relabels and not np.array_equal(changed.reward, rollout.reward):
+        if replay.relabels and not np.array_equal(changed.reward, rollout.reward):
             raise OarlockError(
                 "Hindsight replay computes rewards anew, and would lose the method's changes to them. "
                 "Change batch.reward in the loss instead, or set agent.her=null."
             )
-        self._replay.add(changed)
+        replay.add(changed)
+        self._observe(changed)
+
+    def _observe(self, rollout: Rollout) -> None:
+        """Add some steps to the statistics of rewards and observations. It is a collective."""
         if self._scaler:
-            self._scaler.observe(changed)
+            self._scaler.observe(rollout)
         raw_clip = self.settings.raw_observation_clip
         self._normalizer = normalizers.observe(self.context.comm, self._normalizer, rollout, raw_clip)
 
     def _updates_earned(self, timesteps: int) -> int:
         return math.floor(self._updates_per_step * max(0, timesteps - self.settings.warmup_steps))
 
-    def _is_refilling(self) -> bool:
-        """Whether the replay holds less than warm-up gives. After warm-up, a checkpoint must have left it out."""
-        return len(self._replay) < min(self.settings.warmup_steps / self.context.slots.count, self._replay.capacity)
-
-    def _minibatches(self, transitions: Transitions) -> Minibatches:
-        """The next updates' `transitions`, with all else that differs between those updates."""
-        rows = self.context.slots.deal(self.grad_steps, self._most_updates, self.settings.batch_size)
-        streams = np.arange(len(self.method.key_streams))[:, None]
+    def _minibatches(self, drawn: Drawn) -> Minibatches:
+        """The next updates' rows, with all else that differs between those updates."""
         numbers = self.grad_steps + 1 + np.arange(self._most_updates)
-        return Minibatches(
-            transitions=transitions,
-            valid=rows.valid,
-            key_data=seeds.key_data(self.context.seed, "update", rows.number[:, None], streams),
-            variant=self._update.variant_of(numbers),
-            moves_targets=numbers % self.settings.target_every == 0,
-        )
+        return Minibatches(drawn, self._update.variant_of(numbers), numbers % self.settings.target_every == 0)
 
     def _require_memory_for_updates(self) -> None:
-        context, rows = self.context, self.settings.batch_size / self.context.slots.count
-        sampled = self._most_updates * math.ceil(rows) * (4 * self._replay.step_bytes + 200)
-        context.require_memory(sampled, "An iteration's minibatches", "agent.batch_size or agent.rollout_steps")
+        sampled = 2 * self._experience.drawn_bytes(self._most_updates)  # on the host, and on the device
+        self.context.require_memory(sampled, "An iteration's minibatches", "agent.batch_size or agent.rollout_steps")
         # A row has an activation for each bias, and an encoder has several for each pixel.
         units = sum(x.size for path, x in jax.tree.leaves_with_path(self._params) if "bias" in str(path[-1]))
-        guess = _BYTES_PER_UNIT * (units + 4 * self._replay.step_bytes) * rows * len(context.slots)
+        rows = self._experience.shapes(1).valid.size
+        guess = _BYTES_PER_UNIT * (units * rows + 2 * self._experience.drawn_bytes(1) * len(self.context.slots))
         keys = "agent.batch_size or the networks' sizes"
-        self._require_memory_for_program(self._lowered_update, guess, "An update", keys)
-
-    def _lowered_update(self) -> Lowered:
-        task, progress = self.context.task, Progress(1, 1)
-        rows = self.context.slots.deal(0, self._most_updates, self.settings.batch_size)
-
-        def sampled(x: Array) -> jax.ShapeDtypeStruct:
-            return jax.ShapeDtypeStruct((*rows.valid.shape, *x.shape), x.dtype)
-
-        obs, number = task.observations.zeros(), np.zeros((), np.float32)
-        transitions = jax.tree.map(sampled, Transitions(obs, task.actions.zeros(), number, number, obs))
-        state = OffPolicyState(self._params, self._targets, self._optimizer_state)
-        return self._compiled_update.lower(
-            state, self._minibatches(transitions), 1, self._constants(progress), self._optimizers.rates(progress)
+        self._require_memory_for_program(
+            lambda: self._compiled_update.lower(*self._examples()), guess, "An update", keys
         )
+
+    def _require_td_error(self) -> None:
+        _, histories = jax.eval_shape(self._compiled_update, *self._examples())
+        if not any(TD_ERRORS in history for history in histories):
+            raise OarlockError(
+                f"agent.priority_exponent needs a loss with the metric {TD_ERROR}, and "
+                f"{type(self.method).__name__} has none."
+            )
+
+    def _examples(self) -> tuple[Tree, ...]:
+        """Arguments for the compiled update, of the right shapes."""
+        progress, state = Progress(1, 1), OffPolicyState(self._params, self._targets, self._optimizer_state)
+        minibatches = self._minibatches(self._experience.shapes(self._most_updates))
+        return state, minibatches, 1, self._constants(progress), self._optimizers.rates(progress)
+
+
+def _take_td_errors(
+    histories: list[dict[str, Array]], variants: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Take the rows' errors [update, row] out of the metrics. Return them, and which updates have measured them."""
+    errors = {variant: history.pop(TD_ERRORS) for variant, history in enumerate(histories) if TD_ERRORS in history}
+    measured = np.isin(variants, list(errors)) & (np.arange(len(variants)) < count)
+    return np.sum([np.asarray(each) for each in errors.values()], axis=0), measured
 
 
 def _by_update(histories: list[dict[str, Array]], variants: np.ndarray) -> dict[str, np.ndarray]:

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from oarlock.core.types import Array, Observation
+from oarlock.core.errors import OarlockError
+from oarlock.core.types import Array, Observation, Params
 from oarlock.learners.method import Method
+from oarlock.learners.off_policy.recurrence import ObservationWithPast
 from oarlock.learners.off_policy.settings import OffPolicySettings
 from oarlock.networks.critics import Critics, QFunction
 
@@ -17,6 +19,7 @@ class OffPolicyBatch(NamedTuple):
     """This rank's rows of one minibatch from the replay buffer. Every array is [batch, ...].
 
     With `agent.n_step`, a row spans up to that many steps. Its target is still reward + discount * V(next_obs).
+    With `agent.memory`, the method's `encode` adds the part `memory` to `obs` and to `next_obs`.
     """
 
     obs: Observation  # normalized, but not encoded
@@ -31,9 +34,12 @@ class OffPolicyBatch(NamedTuple):
 class OffPolicyMethod(Method):
     """A method that learns from a replay buffer. It needs no actor, and may have any number of losses.
 
-    Each loss is called as `loss(params, targets, batch)`. `targets` has a slowly following copy of the encoder, and
-    of the weights that the attribute `target_weights` names. While the run is within `agent.warmup_steps`,
+    Each loss is called as `loss(params, targets, batch)`. `targets` has a slowly following copy of the encoder, the
+    memory, and the weights that the attribute `target_weights` names. While the run is within `agent.warmup_steps`,
     `params["warming_up"]` is true for the policy, which should then act at random.
+
+    `agent.memory` and `agent.demonstrations` need nothing of a method, except that some loss trains `memory`.
+    `agent.priority_exponent` needs a loss with the metric `td_error`, which becomes each row's priority.
     """
 
     settings_type: ClassVar[type] = OffPolicySettings
@@ -43,6 +49,26 @@ class OffPolicyMethod(Method):
         target_weights: tuple[str, ...] = field(init=False)
     else:
         target_weights = ()
+
+    def init(self, key: Array, obs: Observation) -> Params:
+        """Fresh weights by name, from a random key and a batch of one observation.
+
+        The base class gives the weights of the encoder and the memory, if there are any. Extend it with your own.
+        """
+        params = super().init(key, obs)
+        if memory := self.settings.action_memory(self.context.task.actions.shape):
+            params["memory"] = memory.init(key, self.preprocessor, params, obs)
+        return params
+
+    def encode(self, params: Params, obs: Observation) -> Observation:
+        """Pass a batch's `obs` or `next_obs` through the encoder and the memory, as is done before the policy acts."""
+        if self.settings.memory == "none":
+            return super().encode(params, obs)
+        if not isinstance(obs, ObservationWithPast):
+            raise OarlockError(
+                "With agent.memory, encode takes batch.obs or batch.next_obs unchanged, since only those have a past."
+            )
+        return obs.encode(params)
 
     def optimizer_changes(self, weights: str) -> Mapping[str, Any]:
         """By default, the weights named `actor` differ, by the `agent.actor_*` keys for the rate, decay and L2."""

@@ -2,15 +2,19 @@
 
 import logging
 import math
+from collections.abc import Mapping
 
 import jax
 import numpy as np
 
 from oarlock.core.types import Rollout, State
 from oarlock.learners.context import Context
+from oarlock.learners.off_policy.settings import OffPolicySettings
+from oarlock.replay import frames, priorities
 from oarlock.replay.buffer import ReplayBuffer, bytes_per_step, example_step
 from oarlock.replay.hindsight import Hindsight, Relabeller, RewardCheck
 from oarlock.replay.sampling import Sampler, Transitions
+from oarlock.replay.segments import STORED_STATE, Segments
 
 log = logging.getLogger(__name__)
 
@@ -33,29 +37,53 @@ class Replay:
         ignore_terminations: bool = False,
         her: Hindsight | None = None,
         recency_steps: int | None = None,
+        *,
+        priority_exponent: float = 0.0,
+        segments: Segments | None = None,
     ) -> None:
-        """`rollout_steps` is the length of the rollouts that will be added."""
+        """`rollout_steps` is the length of the rollouts that will be added. The last two are for our own learner."""
         self._context, task, slots = context, context.task, context.slots
-        goals = her.goals_of(task) if her else None
+        self.goals = goals = her.goals_of(task) if her else None
         self.relabels = goals is not None  # whether hindsight replay is on, and so computes some rewards anew
         self.info_fields = goals.info_fields if goals else {}
-        self._reward_check = RewardCheck(goals, task.name) if goals else None
+        self._reward_check = RewardCheck(goals) if goals else None
 
         self._step = example_step(task.observations.zeros(), task.actions.zeros(), self.info_fields)
+        if segments and segments.stores_state:
+            self._step["extras"] = {STORED_STATE: np.zeros(segments.width, np.float32)}
         self.step_bytes = sum(array.nbytes for array in jax.tree.leaves(self._step))
         self.capacity = max(math.ceil(size / slots.count), rollout_steps)  # for each environment
         if self.capacity * slots.count != size:
             total = self.capacity * slots.count
             log.info(f"agent.buffer_size is rounded up to {total:,}: {self.capacity:,} per environment.")
-        self._require_memory(1 / (task.time_limit or math.inf))
-        self._buffer = ReplayBuffer(self._step, len(slots), self.capacity)
+        self._is_prioritized, stacks = priority_exponent > 0, frames.possible_stacks(task.observations)
+        self._require_memory(1 / (task.time_limit or math.inf), stacks)
+        self._buffer = ReplayBuffer(self._step, len(slots), self.capacity, stacks)
+        self._priorities = priorities.Priorities(self._buffer, priority_exponent) if priority_exponent else None
 
         relabeller = None
         if her and goals:
             relabeller = Relabeller(her, goals, self._buffer, context.seed, slots.count)
             log.info(f"Hindsight replay is on, for {her.k / (her.k + 1):.0%} of the rows.")
         horizon = recency_steps / slots.count if recency_steps else None
-        self._sampler = Sampler(self._buffer, context.seed, gamma, n_step, ignore_terminations, relabeller, horizon)
+        returns = gamma, n_step, ignore_terminations
+        self.sampler = Sampler(self._buffer, context.seed, *returns, relabeller, horizon, self._priorities, segments)
+
+    @classmethod
+    def of(cls, settings: OffPolicySettings, context: Context, segments: Segments | None) -> "Replay":
+        """The replay that an off-policy agent's settings describe."""
+        return cls(
+            context,
+            settings.buffer_size,
+            settings.rollout_steps,
+            settings.gamma,
+            settings.n_step,
+            settings.ignore_terminations,
+            settings.her,
+            settings.recency_steps,
+            priority_exponent=settings.priority_exponent,
+            segments=segments,
+        )
 
     def __len__(self) -> int:
         """The number of steps that are stored for each environment."""
@@ -67,13 +95,24 @@ class Replay:
         return self._buffer.nbytes
 
     def add(self, rollout: Rollout) -> None:
-        """Store a copy of an iteration's steps, in place of the oldest once the buffer is full."""
-        if self._reward_check:
-            self._reward_check(rollout)
-        before = len(self)
+        """Store a copy of an iteration's steps, in place of the oldest once the buffer is full. It is a collective."""
+        if self._reward_check and (difference := self._reward_check(rollout)):
+            self._reward_check = None
+            log.warning(
+                f"A step of {self._context.task.name} {difference}. Relabelled rows take their rewards from "
+                "compute_reward, so they lose what a wrapper changes. Give that wrapper a compute_reward of its own, "
+                "or use agent.her=null."
+            )
+        if self._buffer.stacks:
+            self._check_stacks(rollout)
+        if "extras" in self._step:
+            rollout = rollout._replace(extras={STORED_STATE: rollout.extras[STORED_STATE]})
+        before, first_step = len(self), self._buffer.newest + 1
         self._buffer.add(rollout)
+        if self._priorities:
+            self._priorities.add(np.arange(first_step, self._buffer.newest + 1))
         if before < _STEPS_TO_JUDGE_EPISODES <= len(self):
-            self._require_memory(self._buffer.ending_share)
+            self._require_memory(self._buffer.ending_share, self._buffer.stacks)
             mebibytes = self._context.claimed_bytes / 2**20
             log.debug(f"With episodes of this length, the run needs about {mebibytes:,.0f} MiB.")
 
@@ -83,16 +122,29 @@ class Replay:
         Arrays are [update, row, ...]. The draws follow from the run's seed and the updates' numbers.
         """
         rows = self._context.slots.deal(first_update, updates, batch_size)
-        return self._sampler(rows), rows.valid
+        sample = self.sampler(rows)
+        return sample.transitions, sample.rows.valid
 
     def state(self) -> State:
         """The stored steps, for a checkpoint."""
-        return self._buffer.state()
+        state = self._buffer.state()
+        return state.with_nested("priorities", self._priorities.state()) if self._priorities else state
 
     def restore(self, state: State) -> None:
         """Go on from a saved `state()`."""
+        if self._priorities:
+            self._priorities.restore(state.nested("priorities"))
         self._buffer.restore(state)
 
-    def _require_memory(self, ending_share: float) -> None:
-        needed = self.capacity * bytes_per_step(self._step, ending_share)
-        self._context.require_memory(needed, "The replay buffer", "agent.buffer_size")
+    def _check_stacks(self, rollout: Rollout) -> None:
+        """Store whole any image that proves to be no stack of consecutive frames, on all ranks alike."""
+        stacks = self._buffer.stacks
+        failures = self._context.comm.host_sum([not frames.moves_on_by_one(rollout, *each) for each in stacks.items()])
+        for part in [part for part, failed in zip(stacks, failures, strict=True) if failed]:
+            self._require_memory(self._ending_share, {other: n for other, n in stacks.items() if other != part})
+            self._buffer.keep_whole(part)
+
+    def _require_memory(self, ending_share: float, stacks: Mapping[str, int]) -> None:
+        self._ending_share = ending_share
+        per_step = bytes_per_step(self._step, ending_share, stacks) + priorities.BYTES_PER_STEP * self._is_prioritized
+        self._context.require_memory(self.capacity * per_step, "The replay buffer", "agent.buffer_size")

@@ -8,9 +8,12 @@ from pydantic import Field
 
 from oarlock.core.errors import OarlockError
 from oarlock.core.settings import Count, NonNegative, Positive, Share, Whole
+from oarlock.core.types import ActionShape
 from oarlock.envs.spaces.observations import Observations
 from oarlock.learners.settings import LearnerSettings
 from oarlock.networks.critics import Pooling
+from oarlock.networks.memory import Memory, Recurrent
+from oarlock.networks.remembering import ActionMemory
 from oarlock.networks.torso import Torso
 from oarlock.replay.hindsight import Hindsight
 
@@ -44,10 +47,20 @@ class OffPolicySettings(LearnerSettings):
     actor_l2: NonNegative | None = None
     scale_rewards: bool = False
     recency_steps: Count | None = None
+    priority_exponent: Share = 0.0
+    priority_correction: Share = 0.4
+    memory: Literal["none", "lstm", "gru"] = "none"
+    memory_size: Annotated[Count, Field(le=8192)] = 64
+    segment_steps: Annotated[Count, Field(le=10_000)] = 16
+    burn_in_steps: Annotated[Whole, Field(le=10_000)] = 8
+    stored_state: bool = True
+    demonstrations: str | None = None
+    demonstration_share: Annotated[float, Field(gt=0, lt=1)] = 0.5
 
     fixed_on_resume: ClassVar = (
         *LearnerSettings.fixed_on_resume,
         *("buffer_size", "her", "critics", "quantiles", "critic_layer_norm", "scale_rewards"),
+        *("priority_exponent", "memory", "memory_size", "stored_state", "demonstrations"),
     )
 
     def __post_init__(self) -> None:
@@ -57,6 +70,34 @@ class OffPolicySettings(LearnerSettings):
             raise OarlockError("agent.critic_dropout and agent.critic_layer_norm work only with Oarlock's own network.")
         if self.target_range and self.target_range[0] >= self.target_range[1]:
             raise OarlockError(f"agent.target_range={list(self.target_range)} must be [lowest,highest].")
+        if self.priority_exponent and self.recency_steps:
+            raise OarlockError(
+                "Steps are drawn by their priority or by their age, not by both. Set agent.recency_steps=null or "
+                "agent.priority_exponent=0."
+            )
+        if self.memory != "none" and self.batch_size % self.segment_steps:
+            raise OarlockError(
+                f"With a memory, agent.batch_size={self.batch_size} must be a multiple of "
+                f"agent.segment_steps={self.segment_steps}."
+            )
+        if self.demonstrations and 0 in self.draws:
+            raise OarlockError(
+                f"agent.demonstration_share={self.demonstration_share} of {sum(self.draws)} "
+                f"{'rows' if self.memory == 'none' else 'segments'} leaves none for one side. Raise agent.batch_size."
+            )
+
+    @property
+    def draws(self) -> tuple[int, int]:
+        """How many of a minibatch's rows, or with a memory of its segments, are the agent's own, and demonstrations."""
+        draws = self.batch_size if self.memory == "none" else self.batch_size // self.segment_steps
+        demonstrated = round(self.demonstration_share * draws) if self.demonstrations else 0
+        return draws - demonstrated, demonstrated
+
+    def action_memory(self, actions: ActionShape) -> ActionMemory | None:
+        """The memory that `agent.memory` asks for, if any."""
+        return (
+            None if self.memory == "none" else ActionMemory(Memory(Recurrent(self.memory, self.memory_size)), actions)
+        )
 
     def critic_torso(self) -> nn.Module:
         """A new module for a critic's hidden layers, as for any agent.

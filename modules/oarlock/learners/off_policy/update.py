@@ -18,10 +18,14 @@ from oarlock.core.types import Array, Loss, Params, Tree
 from oarlock.learners.batch_norm import job_wide_batch_norm
 from oarlock.learners.method import Objective
 from oarlock.learners.objectives import total_loss
+from oarlock.learners.off_policy.experience import Drawn
 from oarlock.learners.off_policy.method import OffPolicyBatch, OffPolicyMethod
+from oarlock.learners.off_policy.recurrence import Unroller
 from oarlock.optim.gradients import accumulated_gradients
 from oarlock.optim.groups import Optimizers
-from oarlock.replay.sampling import Transitions
+
+TD_ERROR = "td_error"  # the metric that gives the rows their priorities
+TD_ERRORS = "td_error by row"  # among the metrics of an update with priorities, as [row]
 
 
 class OffPolicyState(NamedTuple):
@@ -35,9 +39,7 @@ class OffPolicyState(NamedTuple):
 class Minibatches(NamedTuple):
     """What differs between an iteration's updates. Every array is [update, ...]."""
 
-    transitions: Transitions
-    valid: Array  # [update, row]; false for padding
-    key_data: Array  # [update, key stream, row, 2]
+    drawn: Drawn
     variant: Array  # the index, in `OffPolicyUpdate.variants`, of the losses that take part
     moves_targets: Array
 
@@ -70,8 +72,8 @@ class OffPolicyUpdate:
 
         # With jit, each is traced once, though it is both measured here and called below.
         steps = [jax.jit(functools.partial(step, due), inline=True) for due in self.variants]
-        length = len(minibatches.valid)
-        histories = [{name: jnp.zeros(length) for name in each.eval_shape(state, count)[1]} for each in steps]
+        shapes, length = [each.eval_shape(state, count)[1] for each in steps], len(minibatches.variant)
+        histories = [{name: jnp.zeros((length, *like.shape)) for name, like in each.items()} for each in shapes]
 
         def run_variant(variant: int, index: Array, state: OffPolicyState, histories: Tree) -> Tree:
             state, metrics = steps[variant](state, index)
@@ -96,29 +98,32 @@ class OffPolicyUpdate:
         """One optimizer step. All gradients are taken at the same weights, so that one allreduce serves them all."""
         if not objectives:
             return state, {}
-        comm, batch = self.method.context.comm, self.batch(minibatch, constants)
+        comm, valid, weight = self.method.context.comm, minibatch.drawn.valid, minibatch.drawn.weight
+        batch = self.batch(minibatch.drawn, constants)
 
         def loss(trained: Params, _: None) -> Loss:
             params = self.optimizers.join(state.params, trained) | constants
-            with job_wide_batch_norm(comm, minibatch.valid), _explaining_missing_targets(state):
-                return total_loss(objectives, params, lambda _: (state.targets, batch), len(minibatch.valid))
+            with job_wide_batch_norm(comm, valid), _explaining_missing_targets(state):
+                return total_loss(objectives, params, lambda _: (state.targets, batch), len(valid))
 
         trained = self.optimizers.split(state.params, {name for each in objectives for name in each.trains})
-        gradients = accumulated_gradients(comm, loss, trained, None, minibatch.valid[None])
+        gradients = accumulated_gradients(comm, loss, trained, None, (valid if weight is None else weight)[None])
         params, optimizer_state, metrics = self.optimizers.step(state.params, state.optimizer_state, gradients, rates)
+        if weight is not None and TD_ERROR in gradients.by_row:
+            metrics[TD_ERRORS] = gradients.by_row[TD_ERROR]
         return OffPolicyState(params, state.targets, optimizer_state), metrics
 
-    def batch(self, minibatch: Minibatches, constants: Params) -> OffPolicyBatch:
+    def batch(self, drawn: Drawn, constants: Params) -> OffPolicyBatch:
         """One minibatch as the losses take it."""
-        steps, normalize = minibatch.transitions, functools.partial(self.method.preprocessor.normalize, constants)
-        return OffPolicyBatch(
-            obs=normalize(steps.obs),
-            action=steps.action,
-            reward=steps.reward,
-            discount=steps.discount,
-            next_obs=normalize(steps.next_obs),
-            keys={name: seeds.as_keys(x) for name, x in zip(self.method.key_streams, minibatch.key_data, strict=True)},
-        )
+        method, steps = self.method, drawn.transitions
+        normalize = functools.partial(method.preprocessor.normalize, constants)
+        obs, next_obs = normalize(steps.obs), normalize(steps.next_obs)
+        if drawn.history and (memory := method.settings.action_memory(method.context.task.actions.shape)):
+            history = drawn.history._replace(obs=normalize(drawn.history.obs))
+            unroller = Unroller(memory, method.preprocessor, history, method.settings.burn_in_steps)
+            obs, next_obs = unroller.at_rows(obs), unroller.after_rows(next_obs)
+        keys = {name: seeds.as_keys(drawn.key_data[:, number]) for number, name in enumerate(method.key_streams)}
+        return OffPolicyBatch(obs, steps.action, steps.reward, steps.discount, next_obs, keys)
 
     def move_targets(self, state: OffPolicyState, is_due: Array) -> OffPolicyState:
         """Polyak averaging: target = tau * weights + (1 - tau) * target."""

@@ -22,6 +22,7 @@ from oarlock.learners.on_policy.settings import OnPolicySettings
 from oarlock.maths.distributions import Certain
 from oarlock.maths.normalizers import spread
 from oarlock.networks.memory import RNNState
+from oarlock.networks.remembering import RememberingPolicy
 from oarlock.policies.saved import SavedModel
 from oarlock.stores.trees import checksum
 
@@ -70,7 +71,8 @@ class Teacher:
             return None
         steps = np.arange(len(rollout.first))[:, None]
         keys = seeds.key_data(self._context.seed, self._key, progress.iterations, steps, self._context.slots.columns)
-        self._carry, (actions, value) = self._compiled(self._weights, self._carry, rollout.obs, rollout.first, keys)
+        watched = rollout.obs, rollout.first, rollout.action, keys
+        self._carry, (actions, value) = self._compiled(self._weights, self._carry, watched)
         both = self._settings.action_weight, self._settings.value_weight * self._value_share(weights)
         return Advice(actions, value, *(np.full(len(value), share * weight, np.float32) for weight in both))
 
@@ -93,16 +95,18 @@ class Teacher:
             return 0.0
         return min(1.0, float(spread(student["reward_scale"]) / spread(self._model.weights["reward_scale"])) ** 2)
 
-    def _watch(self, weights: Tree, carry: Tree, obs: Observation, first: Array, key_data: Array) -> Tree:
+    def _watch(self, weights: Tree, carry: Tree, watched: tuple[Observation, Array, Array, Array]) -> Tree:
         def step(carry: Tree, inputs: Tree) -> Tree:
-            obs, first, key_data = inputs
+            obs, first, students_action, key_data = inputs
             if self._has_critic:
                 outputs = run_actor_critic(self._model.policy, weights, obs, RNNState(carry, first))
                 return outputs.carry, (outputs.distribution.batched(), outputs.value)
             action, carry, _ = self._model.policy.act(weights, carry, obs, first, seeds.as_keys(key_data), False)
+            if isinstance(self._model.policy, RememberingPolicy):
+                carry = self._model.policy.after_action(carry, students_action)
             return carry, (Certain(action), jnp.zeros(len(action)))
 
-        carry, advice = jax.lax.scan(step, carry, (obs, first, key_data))
+        carry, advice = jax.lax.scan(step, carry, watched)
         return carry, flat_steps(advice)
 
 

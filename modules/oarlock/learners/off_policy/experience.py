@@ -1,0 +1,176 @@
+"""All that an off-policy agent draws minibatches from: its own replay, a dataset, or a share of each."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from oarlock.core import seeds
+from oarlock.core.errors import OarlockError
+from oarlock.core.progress import Progress
+from oarlock.core.types import Array, Rollout, State, Tree
+from oarlock.learners.context import Context
+from oarlock.learners.off_policy.recordings import open_recordings
+from oarlock.learners.off_policy.replay import Replay
+from oarlock.learners.off_policy.settings import OffPolicySettings
+from oarlock.replay.recorded import RecordedBuffer
+from oarlock.replay.sampling import Sample, Sampler, Transitions
+from oarlock.replay.segments import History, Segments
+
+log = logging.getLogger(__name__)
+
+
+class Drawn(NamedTuple):
+    """This rank's rows for some updates. Arrays are [update, row, ...]."""
+
+    transitions: Transitions
+    valid: Array  # false for padding
+    weight: Array | None  # with priorities, the importance weights, and 0 for padding
+    key_data: Array  # [update, row, key stream, 2]
+    history: History | None  # [update, segment, ...], with a memory
+
+
+class _Source(NamedTuple):
+    sampler: Sampler
+    draws: int  # the rows, or with a memory the segments, that it gives to each minibatch of the job
+
+
+class Experience:
+    """Draws an agent's minibatches, and keeps the priorities of their rows up to date."""
+
+    def __init__(self, settings: OffPolicySettings, context: Context, segments: Segments | None, streams: int) -> None:
+        """`streams` is the number of random keys that each row needs."""
+        self._settings, self._context, self._segments, self._streams = settings, context, segments, streams
+        self._sources: list[_Source] = []
+        self._samples: list[Sample] = []  # the last ones, by source
+        self.replay: Replay | None = None
+        self._recorded: RecordedBuffer | None = None
+        task, (own, recorded) = context.task, settings.draws
+
+        dataset = task.dataset
+        if dataset is None:
+            self.replay = Replay.of(settings, context, segments)
+            self._sources.append(_Source(self.replay.sampler, own))
+        if settings.demonstrations:
+            from oarlock.envs.datasets import Dataset  # which needs an extra
+
+            dataset = Dataset(settings.demonstrations)
+        if dataset:
+            if self.replay is not None:
+                goals = self.replay.goals
+            else:
+                goals = settings.her.goals_of(task) if settings.her else None
+            unstored = segments and dataclasses.replace(segments, stores_state=False)
+            self._recorded, sampler = open_recordings(dataset, settings, context, goals, unstored)
+            self._sources.append(_Source(sampler, recorded or own))
+        self._dataset = dataset
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that this rank's steps take."""
+        return sum(source.sampler.buffer.nbytes for source in self._sources)
+
+    @property
+    def is_refilling(self) -> bool:
+        """Whether the replay holds less than warm-up gives. After warm-up, a checkpoint must have left it out."""
+        if self.replay is None:
+            return False
+        return len(self.replay) < min(self._settings.warmup_steps / self._context.slots.count, self.replay.capacity)
+
+    def recorded_rollouts(self) -> Iterator[Rollout]:
+        """This rank's steps of the dataset, if there is one."""
+        return self._recorded.rollouts() if self._recorded is not None else iter(())
+
+    def draw(self, first_update: int, updates: int, progress: Progress) -> Drawn:
+        """The minibatches of some consecutive updates. With priorities, it is a collective."""
+        slots, streams = self._context.slots, np.arange(self._streams)
+        self._samples = [sampler(slots.deal(first_update, updates, draws)) for sampler, draws in self._sources]
+        weights = self._weights(progress) if self._settings.priority_exponent else [None] * len(self._sources)
+        drawn = []
+        for source, sample, weight in zip(self._sources, self._samples, weights, strict=True):
+            key_data = seeds.key_data(source.sampler.seed, "update", sample.rows.number[..., None], streams)
+            drawn.append(Drawn(sample.transitions, sample.rows.valid, weight, key_data, sample.history))
+        return drawn[0] if len(drawn) == 1 else jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=1), *drawn)
+
+    def prioritize(self, td_error: np.ndarray, measured: np.ndarray) -> None:
+        """Take the errors [update, row] of the last draw's rows, in the updates [update] that `measured` them."""
+        ends = np.cumsum([sample.step.shape[1] for sample in self._samples])
+        for source, sample, own in zip(self._sources, self._samples, np.split(td_error, ends, axis=1), strict=False):
+            assert source.sampler.priorities
+            counts = sample.rows.valid & measured[:, None] & np.isfinite(own)
+            source.sampler.priorities.update(sample.rows.column[counts], sample.step[counts], own[counts])
+
+    def shapes(self, updates: int) -> Drawn:
+        """The shapes and types of what `draw` gives."""
+        task, segments = self._context.task, self._segments
+        draws = sum(self._context.slots.deal(0, 1, source.draws).valid.size for source in self._sources)
+        rows = draws * (segments.length if segments else 1)
+
+        def batch_of(example: Tree, *axes: int) -> Tree:
+            return jax.tree.map(lambda x: jax.ShapeDtypeStruct((updates, *axes, *x.shape), x.dtype), example)
+
+        obs, number, flag = task.observations.zeros(), np.zeros((), np.float32), np.zeros((), bool)
+        weight = number if self._settings.priority_exponent else None
+        transitions = Transitions(obs, task.actions.zeros(), number, number, obs)
+        row = Drawn(transitions, flag, weight, np.zeros((self._streams, 2), np.uint32), None)
+        if not segments:
+            return batch_of(row, rows)
+        span, further = segments.span(self._settings.n_step), np.zeros(segments.length, np.int32)
+        state = np.zeros(segments.width, np.float32)
+        history = History(
+            task.observations.zeros(span), np.zeros(span, bool), task.actions.zeros(span + 1), state, further
+        )
+        return batch_of(row, rows)._replace(history=batch_of(history, draws))
+
+    def drawn_bytes(self, updates: int) -> float:
+        """The bytes that `draw` gives for each of this rank's slots."""
+        sizes = (math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(self.shapes(updates)))
+        return sum(sizes) / len(self._context.slots)
+
+    def state(self) -> State:
+        """The replay and all priorities. Of a dataset, only its size is saved."""
+        state = State({}, [])
+        if self.replay is not None:
+            state = state.with_nested("replay", self.replay.state())
+        if self._dataset:
+            ranking = self._sources[-1].sampler.priorities
+            size = {"episodes": self._dataset.episodes, "steps": self._dataset.steps}
+            state = state.with_nested("dataset", State(size, ranking.state().slots if ranking else []))
+        return state
+
+    def restore(self, state: State) -> None:
+        """Go on from a saved `state()`."""
+        if self._dataset:
+            saved, ranking = state.nested("dataset"), self._sources[-1].sampler.priorities
+            if saved.shared != {"episodes": self._dataset.episodes, "steps": self._dataset.steps}:
+                raise OarlockError(
+                    f"The dataset {self._dataset.name} has changed: the run began with {saved.shared['episodes']:,} "
+                    f"episodes, of {saved.shared['steps']:,} steps. Put it back, or start a new run with init_from."
+                )
+            if ranking:
+                ranking.restore(saved)
+        if self.replay is not None and "replay" in state.shared:
+            self.replay.restore(state.nested("replay"))
+        elif self.replay is not None:
+            log.warning(
+                "The checkpoint holds no replay buffer. Updates pause until agent.warmup_steps of new steps are stored."
+            )
+
+    def _weights(self, progress: Progress) -> list[np.ndarray]:
+        """Importance weights, by source. Each source's have a mean of 1 in each of the job's minibatches.
+
+        The paper divides by the largest weight instead, which shrinks the updates by an amount that keeps changing.
+        """
+        first = self._settings.priority_correction
+        correction, weights, sums = first + (1 - first) * progress.fraction, [], []
+        for source, sample in zip(self._sources, self._samples, strict=True):
+            ranking, rows = source.sampler.priorities, sample.rows
+            assert ranking and sample.priority is not None
+            weights.append(rows.valid * ranking.weights(rows.column, sample.priority, correction))
+            sums.append([weights[-1].sum(axis=1), rows.valid.sum(axis=1)])
+        totals, counts = self._context.comm.host_sum(sums).swapaxes(0, 1)[..., None]
+        return [(own * factor).astype(np.float32) for own, factor in zip(weights, counts / totals, strict=True)]
