@@ -69,7 +69,7 @@ def demonstrations(seeds: range) -> Iterator[Line]:
 
 
 def scripted_episodes() -> Path:
-    """100 episodes of a noisy controller that opens the gripper over the block, grasps it and carries it to the goal."""
+    """100 episodes of a noisy script that opens the gripper over the block, grasps it and carries it to the goal."""
     os.environ["MINARI_DATASETS_PATH"] = str(RESULTS / "datasets")
     if (folder := RESULTS / "datasets/scripted-v0").exists():
         return folder

@@ -1,4 +1,4 @@
-"""The time that priorities take and the memory that Atari's frames take, with full replay buffers, for off_policy.py."""
+"""Checks for off_policy.py, with full replay buffers: the time that priorities take, and the memory that frames do."""
 
 import resource
 import time
