@@ -29,7 +29,7 @@ SECTIONS = {
     "On-policy methods": "OnPolicyMethod Outputs OnPolicyBatch ActorCriticPolicy RNNState ProximalPolicyOptimization",
     "Off-policy methods": (
         "OffPolicyMethod OffPolicyBatch SoftActorCritic DiscreteSoftActorCritic CategoricalSoftActorCritic "
-        "DeepDeterministicPolicyGradient"
+        "DeepDeterministicPolicyGradient DeepQLearning CategoricalDeepQLearning BehaviourCloning ImplicitQLearning"
     ),
     "Networks": "Actor SquashedActor DeterministicActor Value Critics QFunction Torso Encoder conv features",
     "Distributions": "Distribution Categoricals Gaussian SquashedGaussian normal split_keys uniform_actions",
@@ -53,6 +53,8 @@ INTERNAL = {
     "ProximalPolicyOptimization": "settings policy",
     "SoftActorCritic": "settings",
     "DeepDeterministicPolicyGradient": "settings",
+    **dict.fromkeys(("DeepQLearning", "BehaviourCloning", "ImplicitQLearning"), "settings settings_type"),
+    "Replay": "of",
     "Preprocessor": "clip raw_clip encoder critic_only set_apart",
 }
 _SPECIAL_METHODS = ("__init__", "__call__", "__len__")

@@ -12,6 +12,8 @@ SECTIONS = {
     "Every off-policy agent": "agent/_off_policy",
     "`agent=sac`": "agent/sac",
     "`agent=ddpg`": "agent/ddpg",
+    "`agent=dqn`": "agent/dqn",
+    "`agent=iql`": "agent/iql",
     "`agent=diamond`": "agent/diamond",
 }
 INTRODUCTION = """\

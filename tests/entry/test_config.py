@@ -41,7 +41,7 @@ MISTAKES = {
     "agent.network.hidden=[64,0]": "greater than or equal to 1",
     "agent.rollout_steps=1e12": "Lower agent.rollout_steps",
     "log.formats=[cvs]": "'csv'",
-    "agent=ddpg env=CartPole-v1": "DDPG cannot drive the actions Discrete(2). Use agent=sac or agent=ppo.",
+    "agent=ddpg env=CartPole-v1": "DDPG cannot drive the actions Discrete(2). Use agent=dqn, agent=sac or agent=ppo.",
     "agent=sac env=toys:Guess-v0 +env.kwargs.actions=grid": "Use agent=ppo.",
     "agent=sac env=toys:Guess-v0 +env.kwargs.actions=unbounded": "SAC needs finite action bounds",
     "agent=ddpg env=toys:Guess-v0 +env.kwargs.actions=unbounded": "DDPG needs finite action bounds",
