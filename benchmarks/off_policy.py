@@ -92,7 +92,7 @@ def scripted_episodes() -> Path:
 def offline(seeds: range) -> Iterator[Line]:
     """The middling policy is an early one of SAC's. Its episodes have its exploring actions."""
     folder = RESULTS / "datasets/hopper-middling"
-    early = ["agent=sac", "env=Hopper-v5", "preset=fast", "schedule_steps=500_000", "total_steps=48_000"]
+    early = ["agent=sac", "env=Hopper-v5", "preset=fast", "schedule_steps=500_000", "total_steps=54_000"]
     teacher = finished(early, seed=100)
     if not folder.exists():
         subprocess.run(["oarlock", "dataset", teacher, "--episodes=300", "--sample", "-o", folder], check=True)

@@ -205,6 +205,14 @@ def test_demonstrations_teach_what_exploring_never_finds():
     assert rows(jobs.learn("without", *typed))[-1]["success_rate"] < 0.1
 
 
+@pytest.mark.slow
+def test_a_run_without_environments_is_not_taken_for_a_hung_one():
+    record("toys:Cue-v0")
+    typed = "agent=bc", "env=none", "env.dataset=data", "agent.network.hidden=[]", "total_steps=1e9"
+    jobs.launch("run_dir=run", *jobs.QUIET, *typed, "hang_timeout=3", "max_minutes=0.2")
+    assert jobs.status("run") == "stopped" and "no progress" not in jobs.log("run")
+
+
 PRIORITIES = ("agent.priority_exponent=0.6",)
 MEMORY = ("agent.memory=gru", "agent.memory_size=4", "agent.segment_steps=4", "agent.burn_in_steps=2")
 REACH = ("env=FetchReach-v4", "+env.kwargs.max_episode_steps=6")

@@ -2,12 +2,13 @@
 
 JAX's own cache does not write atomically, lets every rank compile the same program, and leaves out any that calls back
 into Python. So during a job, JAX's step from a lowered program to a loaded one is replaced with ours. That step is
-private to JAX, which is one reason why pyproject.toml allows a single minor version of it.
+private to JAX, so with a version of JAX that is newer than those tested, there is no cache.
 """
 
 import contextlib
 import functools
 import hashlib
+import inspect
 import logging
 import os
 import platform
@@ -17,7 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from jax._src import cache_key, compiler, config, xla_bridge
+import jax
 from jax.errors import JaxRuntimeError
 
 from oarlock.core.protocols import Communicator
@@ -27,11 +28,19 @@ log = logging.getLogger(__name__)
 
 _FORMAT = 1  # it is part of each entry's name, so no version reads another's entries
 _MAX_BYTES = 256 * 2**20
+_IS_TESTED = jax.__version_info__ < (0, 13)
+
+if _IS_TESTED:
+    from jax._src import cache_key, compiler, config, xla_bridge
 
 
 @contextlib.contextmanager
 def caching_programs(comm: Communicator) -> Iterator[None]:
     """Take what the block compiles from the cache, or add it there. Entering is a collective, before JAX starts."""
+    if not _IS_TESTED:
+        log.info(f"Oarlock is not tested with JAX {jax.__version__}, so it compiles its programs anew at each launch.")
+        yield
+        return
     job = comm.gather(uuid.uuid4().hex)[0]
     team = f"{job}-{zlib.crc32(platform.node().encode())}"  # this job's ranks on this node
     setup, folder = _compiler_setup(), _folder()
@@ -62,12 +71,14 @@ class _Programs:
         self.has_compiled = False
         self.write_error: OSError | None = None
 
-    def load_or_compile(
-        self, backend: Any, module: Any, devices: Any, options: Any, callbacks: Any, device_list: Any, *rest: Any
-    ) -> Any:
-        """The loaded program for a lowered `module`. One rank of a team compiles it, and the others wait for that."""
+    def load_or_compile(self, *args: Any, **kwargs: Any) -> Any:
+        """The loaded program for a lowered module. One rank of a team compiles it, and the others wait for that."""
+        given = inspect.signature(self.jaxs_own).bind(*args, **kwargs).arguments  # whose order differs by version
+        backend, module, options = given["backend"], given["computation"], given["compile_options"]
+        callbacks, device_list = given["host_callbacks"], given["executable_devices"]
+        devices = given.get("devices", device_list)
         if backend.platform != "cpu":
-            return self.jaxs_own(backend, module, devices, options, callbacks, device_list, *rest)
+            return self.jaxs_own(*args, **kwargs)
         name = hashlib.sha256(f"{self._setup} {cache_key.get(module, devices, options, backend)}".encode()).hexdigest()
 
         def load() -> Any:

@@ -79,6 +79,7 @@ class Loop:
                 metrics = {}
             require_finite(metrics, agent, progress)
             steps, stops = self.comm.host_sum([int(rollout.valid.sum()) if rollout else 0, self.stop()]).tolist()
+        self.comm.heartbeat()  # a run that learns from a dataset has no environments to give one
         episodes: Sequence[Episode] = collector.envs.finished_episodes()
         self.logger.add_iteration(metrics, episodes)
         if self.curriculum and rollout:
