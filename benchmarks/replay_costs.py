@@ -3,7 +3,7 @@
 import resource
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -31,7 +31,7 @@ class FullAgent:
         config = load_config(settings, 1)
         task, slots = Task(build(config["env"], "env", EnvSettings)), Slots(config["env"]["count"])
         context = Context(Solo(), slots, task, 0, slots.count, free_memory())
-        self.agent: Any = build_algorithm(config["agent"]).learner(context)
+        self.agent = cast(Any, build_algorithm(config["agent"]).learner(context))
         self.collector = open_collector(Plan(task, 0), slots, self.agent.policy, {}, Stopwatch(), 1, lambda: None)
         rollout = self.collector.collect(self.agent.policy_params(Progress(1, 1)), rollout_steps)
         self.replay = self.agent._experience.replay

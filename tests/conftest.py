@@ -22,7 +22,8 @@ os.environ["PJRT_NPROC"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["XLA_FLAGS"] = (
     "--xla_backend_optimization_level=0 "
     "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1"
-    + " --xla_cpu_use_fusion_emitters=false" * version("jaxlib").startswith("0.10.")
+    + " --xla_cpu_use_fusion_emitters=false"
+    * version("jaxlib").startswith("0.10.")
 )
 gc.set_threshold(100_000)  # as in sitecustomize.py
 pytest.register_assert_rewrite("jobs")

@@ -135,6 +135,22 @@ class Cue(gymnasium.Env):
         return np.float32([0, self.steps / self.length]), ended * (2.0 * is_right - 1), ended, False, {}
 
 
+class Unsorted(gymnasium.Env):
+    """One step, which earns the action's number. The entries of its observation are not in alphabetical order."""
+
+    observation_space = spaces.Dict(
+        [("z", spaces.Box(0, 1, (2,))), ("action_mask", spaces.Box(0, 1, (3,), np.int8)), ("a", spaces.Box(0, 1, (1,)))]
+    )
+    action_space = spaces.Discrete(3)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return {"z": np.zeros(2, "f4"), "action_mask": np.int8([0, 1, 1]), "a": np.ones(1, "f4")}, {}
+
+    def step(self, action):
+        return self.reset()[0], float(action), True, False, {}
+
+
 class Static(gymnasium.Env):
     """Shows frames of noise, for 1 to 6 steps. From its step `stops_at` on, counted over episodes, it has no stack."""
 
@@ -376,5 +392,5 @@ class Signalling(gymnasium.Wrapper):
 
 
 _TOYS = Counter, Faulty, Guess, Cue, Static, Slow, Wordy, Unseeded, Bits, Line, Spot, Menu, Tagged, Signal, Secret, Safe
-for _toy in _TOYS:
+for _toy in (*_TOYS, Unsorted):
     gymnasium.register(f"{_toy.__name__}-v0", _toy)

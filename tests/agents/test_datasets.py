@@ -19,7 +19,7 @@ from jobs import TINY_OFF_POLICY, cli, rows, train
 from oarlock import OarlockError
 from oarlock.core.progress import Progress
 from oarlock.core.slots import Slots
-from oarlock.envs.datasets import Dataset, Recorder, write_dataset
+from oarlock.envs.datasets import Dataset, Recorder, Recording, write_dataset
 from oarlock.extend import OffPolicyBatch
 from oarlock.replay.buffer import example_step
 from oarlock.replay.recorded import RecordedBuffer, Stretches
@@ -31,7 +31,7 @@ SMALL = ("agent.network.hidden=[]", "agent.buffer_size=80")
 def record(env, *settings, episodes=6, act=None, folder="data"):
     """A dataset of random actions, or of those that `act(env, obs)` gives."""
     task = jobs.task(env, *settings)
-    recorder = Recorder(task.make())
+    recorder = Recorder(task.make(), task.mask_source == "info")
     recorder.action_space.seed(0)
 
     def episode(seed):
@@ -42,7 +42,7 @@ def record(env, *settings, episodes=6, act=None, folder="data"):
         return recorder.recording()
 
     path = Path(folder).absolute()
-    write_dataset(path, task.observations.space, task.actions.space, map(episode, range(episodes)), "test")
+    write_dataset(path, recorder.recorded_space, task.actions.space, map(episode, range(episodes)), "test")
     return path
 
 
@@ -109,6 +109,28 @@ def test_nested_observations_come_back_in_the_environments_own_order():
     task.observations.writer(expected)(0, task.make().reset(seed=0)[0])
     drawn = agent._experience.draw(0, 1, Progress(1, 1)).transitions.obs
     np.testing.assert_equal({part: x[0, :1] for part, x in drawn.items()}, expected)
+
+
+def test_a_clone_from_a_dataset_alone_plays_where_entries_are_not_in_order_and_the_mask_is_a_box():
+    env = gymnasium.make("toys:Unsorted-v0")
+    steps = {"z": np.zeros((2, 2)), "a": np.ones((2, 1)), "action_mask": np.int8([[0, 1, 1]] * 2)}
+    write_dataset(
+        Path("data").absolute(),
+        env.observation_space,
+        env.action_space,
+        [Recording(steps, np.array([2]), np.ones(1), True)],
+        "test",
+    )
+    typed = "agent=bc", *SMALL, "env.dataset=data", "total_steps=200", "agent.normalize_observations=false"
+    for name, env_id in (("named", "toys:Unsorted-v0"), ("alone", "none")):
+        train(name, *typed, f"env={env_id}")
+        assert '"returns": [2.0]' in cli("eval", name, "--env", "toys:Unsorted-v0", "--episodes", 1, "--json")
+
+
+def test_actions_that_a_mask_forbids_are_refused():
+    record("Taxi-v4", "+env.kwargs.max_episode_steps=3", act=lambda *_: 5)
+    with pytest.raises(OarlockError, match="episode 0 of the dataset .* step 0 is one that its action_mask forbids"):
+        jobs.learner("agent=bc", *SMALL, "env.dataset=data", env="Taxi-v4")
 
 
 def without_infos(folder):
@@ -178,14 +200,16 @@ def test_a_policys_recorded_episodes_open_in_minari_and_teach_its_clone_without_
     train("teacher", *jobs.TINY_PPO, "env=Taxi-v4", "+env.kwargs.max_episode_steps=6", "total_steps=128")
     assert "has 9 episodes, of 54 steps in all" in cli("dataset", "teacher", "--episodes", 9, "-o", "my data")
     episodes = list(minari.MinariDataset(Path("my data/data").absolute()))
-    assert len({episode.observations["observation"][0] for episode in episodes}) > 5
+    assert len({episode.observations[0] for episode in episodes}) > 5
     assert all(each.truncations[-1] and len(each.infos["prob"]) == 7 for each in episodes)
 
     typed = "env=none", "env.dataset=my data", "total_steps=200", "agent.learning_rate=0.03", "agent.network.hidden=[]"
     policy = oarlock.load_policy(train("clone", "agent=bc", *typed))
     for episode in episodes:
-        obs = {part: x[:-1] for part, x in episode.observations.items()}
-        np.testing.assert_array_equal(policy.act(obs, batch=True), episode.actions)
+        infos = {"action_mask": episode.infos["action_mask"][:-1]}
+        np.testing.assert_array_equal(policy.act(episode.observations[:-1], infos, batch=True), episode.actions)
+    unmasked = jobs.learner("agent=bc", *SMALL, "env.dataset=my data", "env.masks=false", env="Taxi-v4")
+    assert unmasked._experience.draw(0, 1, Progress(1, 1)).transitions.obs.keys() == {"vector"}
     assert "Taxi-v4" in cli("eval", "clone", "--env", "Taxi-v4", "--episodes", 1)
     with pytest.raises(OarlockError, match="exists already"):
         cli("dataset", "teacher", "--episodes", 1, "-o", "my data")

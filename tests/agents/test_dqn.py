@@ -14,6 +14,7 @@ from oarlock.core.progress import Progress
 from oarlock.extend import OffPolicyBatch
 from oarlock.maths.categorical import Support
 from oarlock.networks.critics import CategoricalCritics
+from oarlock.optim.optimizer import projected
 
 OBS = {"vector": np.ones((1, 4), np.float32)}
 SMALL = ("agent.network.hidden=[8]", "agent.buffer_size=8")
@@ -71,6 +72,12 @@ def test_the_mean_of_a_dueling_critics_outputs_is_its_value_stream(atoms):
     outputs = (critics.logits(weights, OBS) if atoms > 1 else critics(weights, OBS))[0, 0].reshape(2, atoms)
     assert outputs.mean(axis=0) == approx(np.arange(3, 3 + atoms)) and np.all(outputs[0] != outputs[1])
     assert not np.allclose(*(weights["params"][name]["Dense_0"]["kernel"] for name in ("torso", "value_torso")))
+
+
+def test_projection_reaches_both_dueling_streams():
+    weights = jobs.learner("agent=rainbow", *SMALL, env="CartPole-v1").weights()["critic"]
+    for name in ("torso", "value_torso"):
+        assert np.linalg.norm(projected(weights)["params"][name]["Dense_0"]["kernel"], axis=-2) == approx(1)
 
 
 def test_epsilon_falls_linearly_and_its_share_of_the_actions_is_random_but_legal():

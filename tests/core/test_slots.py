@@ -31,3 +31,15 @@ def test_a_period_is_due_when_an_iteration_jumps_over_it():
         due += [progress.timesteps] * progress.passed(100)
         assert not progress.passed(0)
     assert due == [120, 210, 300]
+
+
+def test_small_minibatches_of_every_second_update_reach_all_slots_alike_on_any_ranks():
+    def numbers(rank, ranks):
+        slots = Slots(8, rank, ranks)
+        rows = slots.deal_unaligned(0, 400, 4, seed=0)
+        np.testing.assert_array_equal(slots.ids[rows.column][rows.valid], rows.number[rows.valid] % 8)
+        return rows.number[::2][rows.valid[::2]].tolist()
+
+    alone = numbers(0, 1)
+    assert sorted(alone) == sorted(number for rank in range(3) for number in numbers(rank, 3))
+    assert len(set(alone)) == 800 and np.bincount(np.array(alone) % 8).min() > 80

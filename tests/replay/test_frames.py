@@ -49,8 +49,10 @@ def test_a_million_atari_steps_are_admitted_in_8_gigabytes():
     assert sum(x.nbytes for x in jax.tree.leaves(replay.state().slots[0]["steps"])) == 3 * (84 * 84 + 9)
 
 
-def test_an_image_that_proves_to_be_no_stack_is_refused_if_it_does_not_fit_whole():
-    env = "toys:Static-v0", "+env.kwargs={shape:[3,100,100],stops_at:0}"
-    replay = replay_of(*env, size=100_000, memory=2 * 10**9)
+@pytest.mark.parametrize("stops_at", [0, 3])
+def test_an_image_that_is_no_stack_is_refused_as_soon_as_that_shows_if_it_does_not_fit_whole(stops_at):
+    env, replay = ("toys:Static-v0", f"+env.kwargs={{shape:[3,100,100],stops_at:{stops_at}}}"), None
     with pytest.raises(OarlockError, match="The replay buffer would take 2.8 GiB"):
+        replay = replay_of(*env, size=100_000, memory=2 * 10**9)
         replay.add(jobs.collector(*env).collect({}, 3))
+    assert (replay is None) == (stops_at == 0)

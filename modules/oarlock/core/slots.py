@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from oarlock.core import seeds
+
 
 class Rows(NamedTuple):
     """A rank's rows of some minibatches. All shapes [updates, width]."""
 
-    number: np.ndarray  # u * batch_size + j, for row j of update u: the same on any number of ranks
+    number: np.ndarray  # unique among all updates' rows, and the same on any number of ranks
     column: np.ndarray  # the position of the row's slot among this rank's slots
     valid: np.ndarray  # False for padding
 
@@ -40,7 +42,21 @@ class Slots:
     def deal(self, first_update: int, updates: int, batch_size: int) -> Rows:
         """Row j of update u belongs to slot (u * batch_size + j) mod count. The width is the same for all updates."""
         start = (first_update + np.arange(updates))[:, None] * batch_size
-        j = _positions(self, start, batch_size)[:, : _width(self, batch_size)]
+        return self._rows(start, batch_size, _width(self, batch_size, math.gcd(batch_size, self.count)))
+
+    def deal_unaligned(self, first_update: int, updates: int, batch_size: int, seed: int) -> Rows:
+        """As `deal`, but a minibatch that is too small to reach every slot begins at a random one.
+
+        In strict rotation, a loss that takes part in every second update could miss half of the slots for good.
+        """
+        if batch_size >= self.count:
+            return self.deal(first_update, updates, batch_size)
+        update = (first_update + np.arange(updates))[:, None]
+        start = 2 * self.count * update + (seeds.uniform(seed, "first slot", update) * self.count).astype(int)
+        return self._rows(start, batch_size, _width(self, batch_size, 1))
+
+    def _rows(self, start: np.ndarray, batch_size: int, width: int) -> Rows:
+        j = _positions(self, start, batch_size)[:, :width]
         valid = j < batch_size
         number = start + np.where(valid, j, 0)
         return Rows(number, np.where(valid, number % self.count // self.ranks, 0), valid)
@@ -53,6 +69,7 @@ def _positions(slots: Slots, start: np.ndarray, batch_size: int) -> np.ndarray:
 
 
 @cache
-def _width(slots: Slots, batch_size: int) -> int:
-    starts = np.arange(0, slots.count, math.gcd(batch_size, slots.count))[:, None]
+def _width(slots: Slots, batch_size: int, spacing: int) -> int:
+    """The most rows that this rank has in a minibatch, if those begin at multiples of `spacing`."""
+    starts = np.arange(0, slots.count, spacing)[:, None]
     return int((_positions(slots, starts, batch_size) < batch_size).sum(axis=1).max())

@@ -14,6 +14,7 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Heartbeat
 from oarlock.core.types import MASK
+from oarlock.envs.boundary import Checked
 from oarlock.envs.spaces.nested import leaf_at, leaf_spaces, map_leaves
 
 try:
@@ -133,21 +134,30 @@ def _field(values: Any, name: str, space: Any, count: int) -> np.ndarray:
 
 
 class Recorder(gymnasium.Wrapper):
-    """Keeps a copy of all that happens in the current episode of a checked environment."""
+    """Keeps a copy of all that happens in the current episode of a checked environment.
+
+    With `masks_in_info`, an action mask goes back from the observation into the info, where the environment had it.
+    """
+
+    def __init__(self, env: Checked, masks_in_info: bool) -> None:
+        super().__init__(env)
+        self._masks_in_info = masks_in_info
+        self.recorded_space = env.env.observation_space if masks_in_info else env.observation_space
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(seed=seed, options=options)
-        self._observations, self._infos = [_copied(self.observation_space, observation)], [_numbers(info)]
+        self._observations: list[Any] = []
+        self._infos: list[dict[str, np.ndarray]] = []
         self._actions: list[Any] = []
         self._rewards: list[float] = []
+        self._keep(observation, info)
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         self._actions.append(_copied(self.action_space, action))
         observation, reward, self._terminated, truncated, info = self.env.step(action)
-        self._observations.append(_copied(self.observation_space, observation))
         self._rewards.append(float(reward))
-        self._infos.append(_numbers(info))
+        self._keep(observation, info)
         return observation, reward, self._terminated, truncated, info
 
     def success(self, info: Mapping[str, Any]) -> float | None:
@@ -160,11 +170,16 @@ class Recorder(gymnasium.Wrapper):
             values = [info.get(name, np.zeros_like(example)) for info in self._infos]
             if all(value.shape == example.shape for value in values):
                 infos[name] = np.stack(values)
-        observations, actions = (
-            _stacked(self.observation_space, self._observations),
-            _stacked(self.action_space, self._actions),
-        )
+        observations = _stacked(self.recorded_space, self._observations)
+        actions = _stacked(self.action_space, self._actions)
         return Recording(observations, actions, np.array(self._rewards), bool(self._terminated), infos)
+
+    def _keep(self, observation: Any, info: dict[str, Any]) -> None:
+        if self._masks_in_info:
+            info = info | {MASK: observation[MASK]}
+            observation = observation if isinstance(self.recorded_space, spaces.Dict) else observation["observation"]
+        self._observations.append(_copied(self.recorded_space, observation))
+        self._infos.append(_numbers(info))
 
 
 def _copied(space: spaces.Space, value: Any) -> Any:

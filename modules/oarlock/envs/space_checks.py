@@ -9,6 +9,7 @@ from gymnasium import spaces
 from oarlock.core.errors import OarlockError
 from oarlock.envs.settings import NO_ENVIRONMENT
 from oarlock.envs.spaces.actions import Actions
+from oarlock.envs.spaces.masks import find_source
 from oarlock.envs.spaces.nested import in_order_of, space_to_json
 from oarlock.envs.spaces.observations import Observations
 from oarlock.envs.task import Task
@@ -67,7 +68,8 @@ def _driven(actions: Any) -> list[Any]:
 
 def require_fitting_dataset(dataset: "Dataset", task: Task) -> None:
     """Refuse a dataset whose spaces differ from those of the task. It may have the action masks in its infos."""
-    space = task.masked(dataset.observation_space) if task.mask_source == "info" else dataset.observation_space
+    space = dataset.observation_space
+    space = task.masked(space) if task.mask_source == "info" or find_source(space, {}) else space
     observations = Observations(in_order_of(task.observations.space, space), bool(task.mask_source))
     recorded = _Recorded(observations, Actions(in_order_of(task.actions.space, dataset.action_space)))
     if found := difference(recorded, task):

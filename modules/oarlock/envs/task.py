@@ -12,14 +12,15 @@ from oarlock.core.errors import OarlockError
 from oarlock.core.launcher import launched
 from oarlock.core.plain import with_tuples
 from oarlock.core.settings import TARGET, locate
-from oarlock.core.types import Observation
+from oarlock.core.types import MASK, Observation
 from oarlock.envs import multi_agent, registry
 from oarlock.envs.boundary import Checked, ObservationCheck, Place
 from oarlock.envs.carryover import Carryover, layers_of, statistics_in
 from oarlock.envs.settings import NO_ENVIRONMENT, PETTINGZOO, EnvSettings
 from oarlock.envs.spaces.actions import Actions
 from oarlock.envs.spaces.masks import Masks, Source, find_source
-from oarlock.envs.spaces.observations import Observations, Writer
+from oarlock.envs.spaces.nested import in_order_of
+from oarlock.envs.spaces.observations import Observations, Writer, moves_on
 
 if TYPE_CHECKING:
     from oarlock.envs.datasets import Dataset
@@ -41,6 +42,7 @@ class Task:
     longest_episode: int | None = None  # the outermost limit, as a wrapper within it may join episodes into one
     render_modes: Sequence[str] = ()
     kind: str | None = None  # the id or the class of what a factory makes
+    stacks: Mapping[str, int] = {}  # a frame's channels, for each image that is a stack of consecutive frames
     has_normalizers = False  # Gymnasium's, among its wrappers
 
     def __init__(self, settings: EnvSettings, home: int | None = None) -> None:
@@ -67,8 +69,10 @@ class Task:
             raise OarlockError(f"env={NO_ENVIRONMENT} can only learn from an env.dataset. Name an environment.")
         self.actions, space = Actions(self.dataset.action_space), self.dataset.observation_space
         if self.settings.masks and self.actions.shape.choices:
-            self.mask_source = find_source(space, {})
-        self.observations = Observations(space, masked=bool(self.mask_source))
+            self.mask_source = find_source(space, self.dataset.read(0).infos)
+        if self.mask_source:
+            self._masks = Masks(self.mask_source, self.actions, self.name)
+        self.observations = Observations(self.masked(space), masked=bool(self.mask_source))
 
     def _probe_environment(self) -> None:
         settings, place = self.settings, Place("probe", self.home)
@@ -175,6 +179,14 @@ class Task:
         """An observation space with this task's action mask as an entry, if it has one."""
         return self._masks.space(space) if self._masks else space
 
+    def take_order_of(self, observations: Observations, actions: Actions) -> None:
+        """Lay out the entries of Dict spaces as these do, for a policy that has learned with them in another order."""
+        self.observations = Observations(
+            in_order_of(observations.space, self.observations.space), bool(self.mask_source)
+        )
+        if not self.mask_source:  # a flat mask follows the environment's own order of actions
+            self.actions = Actions(in_order_of(actions.space, self.actions.space))
+
     def writer(self, obs: Observation, of_each_agent: Mapping[str, np.ndarray]) -> Writer:
         """A function (position, what an environment observed) that fills its columns."""
         if self.agents:
@@ -201,6 +213,23 @@ class Task:
             self._masks.attach(observation, info)  # which refuses a mask that does not fit
             space = self._masks.space(space)
         self.observations = Observations(space, masked=bool(self._masks))
+        if self.observations.possible_stacks and not self.agents:
+            self.stacks = self._stacks_of(self._checked(env.env, Place("probe", self.home)))
+
+    def _stacks_of(self, env: Checked) -> dict[str, int]:
+        """Those of the possible stacks that move on by a frame in one step. Colour channels do not."""
+        steps = self.observations.zeros(2)
+        write = self.observations.writer(steps)
+        write(0, env.reset(seed=0)[0])
+        action = self.actions.zeros(1)
+        if MASK in steps:
+            choices = self.actions.shape.choices
+            action[0, : len(choices)] = [own.argmax() for own in np.split(steps[MASK][0], np.cumsum(choices)[:-1])]
+        write(1, env.step(self.commands(action)[0])[0])
+        possible = self.observations.possible_stacks
+        return {
+            part: channels for part, channels in possible.items() if moves_on(steps[part][0], steps[part][1], channels)
+        }
 
     def _info_of_a_step(self, env: Any) -> Mapping[str, Any]:
         if not self.settings.steps_in_python:  # the other back ends take masks from observations alone

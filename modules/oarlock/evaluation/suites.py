@@ -83,6 +83,8 @@ class SuiteEvaluator:
         for name, entry in suite.entries.items():
             try:
                 task = Task(entry.env, comm.rank)
+                if task.settings.steps_in_python:
+                    task.take_order_of(spaces.observations, spaces.actions)
                 require_fit(spaces, task)
                 limits = max_steps, entry.max_steps
                 self.evaluators[name] = Evaluator(task, policy, comm, seed, *limits, eval_options, findings, role)

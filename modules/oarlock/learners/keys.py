@@ -14,7 +14,10 @@ CLASS_SECTIONS = ("agent.network.", "agent.critic_network.", "agent.encoder.", "
 # The weights that come with any that init_parts names, since the networks read observations through them.
 SHARED_WEIGHTS = ("normalizer", "encoder", "memory")
 # What a message names when a model's weights do not fit a new run.
-SHAPING_KEYS = "agent.network, critic_network, encoder, critic_only, method and normalize_observations"
+SHAPING_KEYS = (
+    "agent.network, critic_network, encoder, critic_only, memory, critics, atoms, dueling, method and "
+    "normalize_observations"
+)
 ABBREVIATION = ("lr", "learning_rate")  # which users type, for the hint at an unknown key
 # The arguments of Stable-Baselines3 whose names are no hint to ours.
 _IN_PLACE_OF_SB3S = {

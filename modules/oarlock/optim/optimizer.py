@@ -32,7 +32,7 @@ def projected(params: Tree) -> Tree:
     """The weights, with those that enter each unit of a torso rescaled to length 1. Heads stay as they are."""
 
     def project(path: tuple, weight: Array) -> Array:
-        if not (is_matrix(path) and jax.tree_util.DictKey("torso") in path):
+        if not (is_matrix(path) and any(jax.tree_util.DictKey(name) in path for name in ("torso", "value_torso"))):
             return weight
         return weight * jax.lax.rsqrt(jnp.square(weight).sum(axis=-2, keepdims=True) + 1e-12)
 

@@ -53,7 +53,7 @@ def caching_programs(comm: Communicator) -> Iterator[None]:
     if programs is None:
         yield
         return
-    compiler.compile_or_get_cached = programs.load_or_compile  # type: ignore[assignment]
+    compiler.compile_or_get_cached = programs.load_or_compile
     try:
         yield
     finally:

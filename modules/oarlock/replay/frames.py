@@ -6,20 +6,6 @@ lie past the episode's end are in its final observation, which the buffer holds 
 
 import numpy as np
 
-from oarlock.core.types import Rollout
-from oarlock.envs.spaces.observations import Observations, is_stack
-
-
-def possible_stacks(observations: Observations) -> dict[str, int]:
-    """The channels of one frame, for each image whose shape says that it may be a stack of consecutive frames."""
-    shapes = {leaf.part: leaf.space.shape for leaf in observations.leaves if leaf.columns is None}
-    return {part: (*shape, 1)[3] for part, shape in shapes.items() if is_stack(shape) and shape[0] > 1}
-
-
-def moves_on_by_one(rollout: Rollout, part: str, channels: int) -> bool:
-    """Whether every step of a rollout drops this image's oldest frame, and keeps the others."""
-    return np.array_equal(rollout.obs[part][..., channels:], rollout.next_obs[part][..., :-channels])
-
 
 def stacked(frames: np.ndarray, past_end: np.ndarray, final: np.ndarray) -> np.ndarray:
     """Stacks [row, height, width, k * channels] from the stored `frames` [row, k, height, width, channels].
@@ -28,9 +14,9 @@ def stacked(frames: np.ndarray, past_end: np.ndarray, final: np.ndarray) -> np.n
     `final` has that observation for each row that reaches it.
     """
     _, k, height, width, channels = frames.shape
-    near_end = past_end[past_end[:, -1] >= 0]
-    row, place = (near_end >= 0).nonzero()
-    frames[past_end >= 0] = final.reshape(-1, height, width, k, channels)[row, :, :, near_end[row, place]]
+    of_final = past_end[past_end[:, -1] >= 0]
+    row, place = (of_final >= 0).nonzero()
+    frames[past_end >= 0] = final.reshape(-1, height, width, k, channels)[row, :, :, of_final[row, place]]
     stacks = np.empty((len(frames), height, width, k, channels), frames.dtype)
     for frame in range(k):  # several times quicker than one transposed copy
         stacks[..., frame, :] = frames[:, frame]

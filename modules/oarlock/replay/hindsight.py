@@ -9,6 +9,7 @@ from pydantic import Field
 
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
+from oarlock.core.protocols import Communicator
 from oarlock.core.settings import Count, NonNegative, Share, Whole
 from oarlock.core.slots import Rows
 from oarlock.core.types import Rollout
@@ -110,16 +111,23 @@ class RewardCheck:
 
     def __init__(self, goals: Goals) -> None:
         self._goals = goals
-        self._steps = self._unlike = 0
+        self._steps, self._unlike, self._example = 0, 0, ""
 
-    def __call__(self, rollout: Rollout) -> str | None:
-        """Words for a step whose reward differs, once there have been more of those than rounding explains."""
+    @property
+    def difference(self) -> str:
+        """Words for a step whose reward differs, or none. Goals in float32 now and then cross a threshold."""
+        return self._example if self._unlike > 1 + self._steps / 10_000 else ""
+
+    def add(self, rollout: Rollout) -> None:
         steps = rollout.next_obs["achieved_goal"], rollout.obs["desired_goal"], rollout.info, rollout.reward
         achieved, desired, info, earned = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]).copy(), steps)
         computed = self._goals.reward(achieved, desired, info)
         unlike = np.flatnonzero(~np.isclose(computed, earned, rtol=1e-3, atol=1e-4))
         self._steps, self._unlike = self._steps + len(earned), self._unlike + len(unlike)
-        # Goals are stored in float32, which now and then puts one on the other side of a threshold.
-        if len(unlike) and self._unlike > 1 + self._steps / 10_000:
-            return f"earned {earned[unlike[0]]:g}, where its compute_reward gives {computed[unlike[0]]:g}"
-        return None
+        if len(unlike):
+            self._example = f"earned {earned[unlike[0]]:g}, where its compute_reward gives {computed[unlike[0]]:g}"
+
+    def pool(self, comm: Communicator) -> None:
+        """A collective: count in the steps of the other ranks."""
+        steps, unlike, examples = zip(*comm.gather([self._steps, self._unlike, self._example]), strict=True)
+        self._steps, self._unlike, self._example = sum(steps), sum(unlike), max(examples)

@@ -1,6 +1,5 @@
 """oarlock dataset: a policy's new episodes, or those in a checkpoint, as a Minari dataset."""
 
-import contextlib
 import logging
 import tempfile
 from argparse import Namespace
@@ -63,14 +62,13 @@ def record_dataset(world: World, located: Located, options: Namespace, output: P
     if task.agents:
         raise OarlockError(f"A Minari dataset has one agent, and {task.name} has many.")
 
-    def recordings() -> Iterator[Recording]:
-        with contextlib.closing(task.make(Place("eval", task.home))) as env:
-            recorder = Recorder(env)
-            for number in range(options.episodes):
-                played.extend(evaluator.play(model.weights, [number], [cast(Checked, recorder)]))
-                yield recorder.recording()
+    def recordings(recorder: Recorder) -> Iterator[Recording]:
+        for number in range(options.episodes):
+            played.extend(evaluator.play(model.weights, [number], [cast(Checked, recorder)]))
+            yield recorder.recording()
 
-    _write(output, task.observations.space, task.actions.space, recordings(), model.card["agent"])
+    with Recorder(task.make(Place("eval", task.home)), task.mask_source == "info") as recorder:
+        _write(output, recorder.recorded_space, task.actions.space, recordings(recorder), model.card["agent"])
     steps, scores = sum(episode.length for episode in played), scores_of(played)
     success = (
         f", and the success rate {scores['eval/success_rate_mean']:.2f}" if "eval/success_rate_mean" in scores else ""

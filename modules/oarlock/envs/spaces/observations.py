@@ -85,6 +85,12 @@ class Observations:
         return {part: xs[0] if len(xs) == 1 else xp.concatenate(xs, axis=1) for part, xs in pieces.items()}
 
     @property
+    def possible_stacks(self) -> dict[str, int]:
+        """The channels of one frame, for each image whose shape says that it may be a stack of consecutive frames."""
+        shapes = {leaf.part: leaf.space.shape for leaf in self.leaves if leaf.columns is None}
+        return {part: (*shape, 1)[3] for part, shape in shapes.items() if is_stack(shape) and shape[0] > 1}
+
+    @property
     def flattened_pictures(self) -> list[Any]:
         """The spaces that have the shape of a picture, but are no image by their type or bounds."""
         boxes = (leaf.space for leaf in self.leaves if leaf.columns and isinstance(leaf.space, spaces.Box))
@@ -94,6 +100,11 @@ class Observations:
 def is_stack(shape: tuple[int, ...]) -> bool:
     """Whether an image's first axis counts frames or channels."""
     return len(shape) == 4 or (len(shape) == 3 and shape[0] < min(shape[1:]))
+
+
+def moves_on(before: Array, after: Array, channels: int) -> bool:
+    """Whether a step has dropped the oldest frame of these images, which has so many `channels`, and kept the rest."""
+    return np.array_equal(before[..., channels:], after[..., :-channels])
 
 
 def is_image(space: Any) -> bool:

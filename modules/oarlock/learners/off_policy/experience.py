@@ -1,6 +1,5 @@
 """All that an off-policy agent draws minibatches from: its own replay, a dataset, or a share of each."""
 
-import dataclasses
 import logging
 import math
 from collections.abc import Iterator
@@ -10,14 +9,13 @@ import jax
 import numpy as np
 
 from oarlock.core import seeds
-from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
+from oarlock.core.slots import Rows
 from oarlock.core.types import Array, Rollout, State, Tree
 from oarlock.learners.context import Context
-from oarlock.learners.off_policy.recordings import open_recordings
+from oarlock.learners.off_policy.recordings import Recordings
 from oarlock.learners.off_policy.replay import Replay
 from oarlock.learners.off_policy.settings import OffPolicySettings
-from oarlock.replay.recorded import RecordedBuffer
 from oarlock.replay.sampling import Sample, Sampler, Transitions
 from oarlock.replay.segments import History, Segments
 
@@ -45,29 +43,23 @@ class Experience:
     def __init__(self, settings: OffPolicySettings, context: Context, segments: Segments | None, streams: int) -> None:
         """`streams` is the number of random keys that each row needs."""
         self._settings, self._context, self._segments, self._streams = settings, context, segments, streams
-        self._sources: list[_Source] = []
         self._samples: list[Sample] = []  # the last ones, by source
-        self.replay: Replay | None = None
-        self._recorded: RecordedBuffer | None = None
-        task, (own, recorded) = context.task, settings.draws
-
-        dataset = task.dataset
-        if dataset is None:
-            self.replay = Replay.of(settings, context, segments)
-            self._sources.append(_Source(self.replay.sampler, own))
+        task, (own_draws, demonstrated_draws) = context.task, settings.draws
+        self.replay = None if task.dataset else Replay.of(settings, context, segments)
+        self._recordings: Recordings | None = None
+        if self.replay is None:
+            assert task.dataset
+            goals = settings.her.goals_of(task) if settings.her else None
+            self._recordings = Recordings(task.dataset, settings, context, goals, segments)
+            self._sources = [_Source(self._recordings.sampler, own_draws)]
+            return
+        self._sources = [_Source(self.replay.sampler, own_draws)]
         if settings.demonstrations:
             from oarlock.envs.datasets import Dataset  # which needs an extra
 
             dataset = Dataset(settings.demonstrations)
-        if dataset:
-            if self.replay is not None:
-                goals = self.replay.goals
-            else:
-                goals = settings.her.goals_of(task) if settings.her else None
-            unstored = segments and dataclasses.replace(segments, stores_state=False)
-            self._recorded, sampler = open_recordings(dataset, settings, context, goals, unstored)
-            self._sources.append(_Source(sampler, recorded or own))
-        self._dataset = dataset
+            self._recordings = Recordings(dataset, settings, context, self.replay.goals, segments)
+            self._sources.append(_Source(self._recordings.sampler, demonstrated_draws))
 
     @property
     def nbytes(self) -> int:
@@ -83,12 +75,12 @@ class Experience:
 
     def recorded_rollouts(self) -> Iterator[Rollout]:
         """This rank's steps of the dataset, if there is one."""
-        return self._recorded.rollouts() if self._recorded is not None else iter(())
+        return self._recordings.buffer.rollouts() if self._recordings else iter(())
 
     def draw(self, first_update: int, updates: int, progress: Progress) -> Drawn:
         """The minibatches of some consecutive updates. With priorities, it is a collective."""
-        slots, streams = self._context.slots, np.arange(self._streams)
-        self._samples = [sampler(slots.deal(first_update, updates, draws)) for sampler, draws in self._sources]
+        streams = np.arange(self._streams)
+        self._samples = [source.sampler(self._deal(source, first_update, updates)) for source in self._sources]
         weights = self._weights(progress) if self._settings.priority_exponent else [None] * len(self._sources)
         drawn = []
         for source, sample, weight in zip(self._sources, self._samples, weights, strict=True):
@@ -107,7 +99,7 @@ class Experience:
     def shapes(self, updates: int) -> Drawn:
         """The shapes and types of what `draw` gives."""
         task, segments = self._context.task, self._segments
-        draws = sum(self._context.slots.deal(0, 1, source.draws).valid.size for source in self._sources)
+        draws = sum(self._deal(source, 0, 1).valid.size for source in self._sources)
         rows = draws * (segments.length if segments else 1)
 
         def batch_of(example: Tree, *axes: int) -> Tree:
@@ -136,29 +128,21 @@ class Experience:
         state = State({}, [])
         if self.replay is not None:
             state = state.with_nested("replay", self.replay.state())
-        if self._dataset:
-            ranking = self._sources[-1].sampler.priorities
-            size = {"episodes": self._dataset.episodes, "steps": self._dataset.steps}
-            state = state.with_nested("dataset", State(size, ranking.state().slots if ranking else []))
-        return state
+        return state.with_nested("dataset", self._recordings.state()) if self._recordings else state
 
     def restore(self, state: State) -> None:
         """Go on from a saved `state()`."""
-        if self._dataset:
-            saved, ranking = state.nested("dataset"), self._sources[-1].sampler.priorities
-            if saved.shared != {"episodes": self._dataset.episodes, "steps": self._dataset.steps}:
-                raise OarlockError(
-                    f"The dataset {self._dataset.name} has changed: the run began with {saved.shared['episodes']:,} "
-                    f"episodes, of {saved.shared['steps']:,} steps. Put it back, or start a new run with init_from."
-                )
-            if ranking:
-                ranking.restore(saved)
+        if self._recordings:
+            self._recordings.restore(state.nested("dataset"))
         if self.replay is not None and "replay" in state.shared:
             self.replay.restore(state.nested("replay"))
         elif self.replay is not None:
             log.warning(
                 "The checkpoint holds no replay buffer. Updates pause until agent.warmup_steps of new steps are stored."
             )
+
+    def _deal(self, source: _Source, first_update: int, updates: int) -> Rows:
+        return self._context.slots.deal_unaligned(first_update, updates, source.draws, source.sampler.seed)
 
     def _weights(self, progress: Progress) -> list[np.ndarray]:
         """Importance weights, by source. Each source's have a mean of 1 in each of the job's minibatches.
@@ -172,5 +156,5 @@ class Experience:
             assert ranking and sample.priority is not None
             weights.append(rows.valid * ranking.weights(rows.column, sample.priority, correction))
             sums.append([weights[-1].sum(axis=1), rows.valid.sum(axis=1)])
-        totals, counts = self._context.comm.host_sum(sums).swapaxes(0, 1)[..., None]
-        return [(own * factor).astype(np.float32) for own, factor in zip(weights, counts / totals, strict=True)]
+        factors = [count / total for total, count in self._context.comm.host_sum(sums)]
+        return [(own * factor[:, None]).astype(np.float32) for own, factor in zip(weights, factors, strict=True)]

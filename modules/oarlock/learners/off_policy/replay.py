@@ -8,9 +8,10 @@ import jax
 import numpy as np
 
 from oarlock.core.types import Rollout, State
+from oarlock.envs.spaces.observations import moves_on
 from oarlock.learners.context import Context
 from oarlock.learners.off_policy.settings import OffPolicySettings
-from oarlock.replay import frames, priorities
+from oarlock.replay import priorities
 from oarlock.replay.buffer import ReplayBuffer, bytes_per_step, example_step
 from oarlock.replay.hindsight import Hindsight, Relabeller, RewardCheck
 from oarlock.replay.sampling import Sampler, Transitions
@@ -56,7 +57,7 @@ class Replay:
         if self.capacity * slots.count != size:
             total = self.capacity * slots.count
             log.info(f"agent.buffer_size is rounded up to {total:,}: {self.capacity:,} per environment.")
-        self._is_prioritized, stacks = priority_exponent > 0, frames.possible_stacks(task.observations)
+        self._is_prioritized, stacks = priority_exponent > 0, task.stacks
         self._require_memory(1 / (task.time_limit or math.inf), stacks)
         self._buffer = ReplayBuffer(self._step, len(slots), self.capacity, stacks)
         self._priorities = priorities.Priorities(self._buffer, priority_exponent) if priority_exponent else None
@@ -66,8 +67,17 @@ class Replay:
             relabeller = Relabeller(her, goals, self._buffer, context.seed, slots.count)
             log.info(f"Hindsight replay is on, for {her.k / (her.k + 1):.0%} of the rows.")
         horizon = recency_steps / slots.count if recency_steps else None
-        returns = gamma, n_step, ignore_terminations
-        self.sampler = Sampler(self._buffer, context.seed, *returns, relabeller, horizon, self._priorities, segments)
+        self.sampler = Sampler(
+            self._buffer,
+            context.seed,
+            gamma,
+            n_step,
+            ignore_terminations,
+            relabeller,
+            recency_horizon=horizon,
+            priorities=self._priorities,
+            segments=segments,
+        )
 
     @classmethod
     def of(cls, settings: OffPolicySettings, context: Context, segments: Segments | None) -> "Replay":
@@ -96,13 +106,7 @@ class Replay:
 
     def add(self, rollout: Rollout) -> None:
         """Store a copy of an iteration's steps, in place of the oldest once the buffer is full. It is a collective."""
-        if self._reward_check and (difference := self._reward_check(rollout)):
-            self._reward_check = None
-            log.warning(
-                f"A step of {self._context.task.name} {difference}. Relabelled rows take their rewards from "
-                "compute_reward, so they lose what a wrapper changes. Give that wrapper a compute_reward of its own, "
-                "or use agent.her=null."
-            )
+        self._check_rewards(rollout)
         if self._buffer.stacks:
             self._check_stacks(rollout)
         if "extras" in self._step:
@@ -136,10 +140,23 @@ class Replay:
             self._priorities.restore(state.nested("priorities"))
         self._buffer.restore(state)
 
+    def _check_rewards(self, rollout: Rollout) -> None:
+        """Warn, once, if the environment's rewards are not those that its compute_reward gives for the same goals."""
+        if (check := self._reward_check) and not check.difference:
+            check.add(rollout)
+            if check.difference:
+                log.warning(
+                    f"A step of {self._context.task.name} {check.difference}. Relabelled rows take their rewards from "
+                    "compute_reward, so they lose what a wrapper changes. Give that wrapper a compute_reward of its "
+                    "own, or use agent.her=null."
+                )
+
     def _check_stacks(self, rollout: Rollout) -> None:
         """Store whole any image that proves to be no stack of consecutive frames, on all ranks alike."""
         stacks = self._buffer.stacks
-        failures = self._context.comm.host_sum([not frames.moves_on_by_one(rollout, *each) for each in stacks.items()])
+        failures = self._context.comm.host_sum(
+            [not moves_on(rollout.obs[part], rollout.next_obs[part], n) for part, n in stacks.items()]
+        )
         for part in [part for part, failed in zip(stacks, failures, strict=True) if failed]:
             self._require_memory(self._ending_share, {other: n for other, n in stacks.items() if other != part})
             self._buffer.keep_whole(part)
