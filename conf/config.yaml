@@ -18,6 +18,7 @@ init_parts: null  # such as [actor]; null takes all
 max_minutes: null  # save and stop before this wall time
 hang_timeout: 300  # seconds without progress on a rank before the job is ended; 0 is never
 device: auto  # auto, cpu or gpu
+gpu_deterministic: true  # false lets XLA tune its GPU kernels, which may be faster, and makes a resume inexact
 threads: null  # per rank; null is the smallest share of a node's cores that any rank has
 checksum_every: 100_000  # how often the ranks compare their copies of the shared state
 profile: false  # true writes a trace of three iterations of rank 0
@@ -51,7 +52,8 @@ env:
 curriculum:  # tasks or buckets switch it on; with both, every combination is a task
   tasks: {}  # by name, each an id or {env: ID, kwargs: {...}, weight: 1}
   buckets: {}  # by keyword argument, each a list of values or {range: [low, high], bins: N}
-  sampling: weighted  # or progress, which favours the tasks whose scores are moving
+  sampling: weighted  # or progress, which favours the tasks whose scores are moving, or in_turn
+  rule: null  # MODULE.FUNCTION of the steps so far and the tasks' scores, which gives the next task's name, or weights by name
   score_range: null  # the returns that score 0 and 1; null takes the success, or else the return as it is
   uniform_share: 0.25  # of the episodes, which progress leaves to the weights
   rate: 0.1  # of the fast and the slow average of a task's score

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from oarlock.networks import compiling
 from oarlock.networks.compiling import compiled
 
 
@@ -32,3 +33,9 @@ def test_a_loss_may_recompute_its_activations():
     w = np.random.default_rng(0).standard_normal((5, 5), "f4")
     recomputed = compiled(lambda w: descend(jax.checkpoint(layer), w))(w)
     np.testing.assert_allclose(recomputed, descend(layer, w), atol=1e-5)
+
+
+def test_a_newer_jax_does_without_the_options_that_it_has_dropped(monkeypatch):
+    monkeypatch.setattr(jax, "__version_info__", (9, 0, 0))
+    monkeypatch.setattr(compiling, "_KEEP_BARRIERS", {"xla_an_option_of_the_past": "1"})
+    assert compiling.compiled(lambda x: x + 1)(1) == 2

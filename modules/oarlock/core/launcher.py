@@ -19,3 +19,10 @@ def launched() -> tuple[int, int]:
         if size in os.environ and not (size.startswith("SLURM") and "SLURM_PTY_PORT" in os.environ):
             return int(os.environ[size]), int(os.environ.get(rank, 0))
     return 1, 0
+
+
+def launched_local_rank() -> int | None:
+    """This process's number among those on its node, if the launcher has announced it."""
+    # Within a Slurm job, mpirun's processes inherit the SLURM_LOCALID of its helper, so that one comes last.
+    names = "OMPI_COMM_WORLD_LOCAL_RANK", "MV2_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "PALS_LOCAL_RANKID"
+    return next((int(os.environ[name]) for name in (*names, "SLURM_LOCALID") if name in os.environ), None)

@@ -53,7 +53,9 @@ def load_policy(
     from oarlock.policies.loaded import SavedPolicy
     from oarlock.policies.locating import locate_models
     from oarlock.policies.saved import SavedModel
+    from oarlock.ranks.devices import share_gpu_memory
 
+    share_gpu_memory()
     if not isinstance(metric, str):
         raise OarlockError(f"metric must be the name of a score, and not {metric!r:.60}.")
     if isinstance(model, Run) and model.status != "finished":

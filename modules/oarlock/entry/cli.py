@@ -79,7 +79,9 @@ def _train(options: Namespace, leftover: list[str]) -> None:
 def _other(options: Namespace) -> None:
     from oarlock.core.trust import distrusting
     from oarlock.entry.failures import whole_job
+    from oarlock.ranks.devices import share_gpu_memory
 
+    share_gpu_memory()
     trust = vars(options).get(
         "trust", options.command == "advise"
     )  # which reads trust from its settings, as train does

@@ -2,15 +2,18 @@
 
 import itertools
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import Annotated, Any, Literal, NamedTuple
 
+import numpy as np
 from pydantic import Field
 
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Heartbeat
-from oarlock.core.settings import Count, NonNegative, Share, build
+from oarlock.core.settings import Count, NonNegative, Share, build, locate
 from oarlock.envs.boundary import Checked, Place
 from oarlock.envs.space_checks import difference
 from oarlock.envs.task import Task
@@ -24,19 +27,25 @@ class CurriculumSettings:
 
     tasks: dict[str, Any]
     buckets: dict[str, Any]
-    sampling: Literal["weighted", "progress"]
+    sampling: Literal["weighted", "progress", "in_turn"]
     score_range: tuple[float, float] | None
     uniform_share: Share
     rate: Annotated[float, Field(gt=0, lt=1)]
     smoothing: Annotated[float, Field(gt=0, le=0.5)]
     window: Annotated[Count, Field(le=100_000)]
     refresh: Count
+    rule: str | None = None
 
     def __post_init__(self) -> None:
         if self.score_range and not -math.inf < self.score_range[0] < self.score_range[1] < math.inf:
             raise OarlockError(f"curriculum.score_range={list(self.score_range)} must be [lowest,highest].")
-        if self.sampling == "progress" and not (self.tasks or self.buckets):
-            raise OarlockError("curriculum.sampling=progress needs curriculum.tasks or curriculum.buckets.")
+        chosen = f"curriculum.rule={self.rule}" if self.rule else f"curriculum.sampling={self.sampling}"
+        if (self.rule or self.sampling != "weighted") and not (self.tasks or self.buckets):
+            raise OarlockError(f"{chosen} needs curriculum.tasks or curriculum.buckets.")
+        if self.rule and self.sampling != "weighted":
+            raise OarlockError(
+                f"{chosen} chooses the tasks, and so cannot go with curriculum.sampling={self.sampling}."
+            )
 
 
 @dataclass(frozen=True)
@@ -133,6 +142,19 @@ class CurriculumTasks:
                     raise OarlockError(f"its agents or masks are not those of env={self._base.settings.id}.")
         except OarlockError as error:
             raise OarlockError(f"Curriculum task {task.name}: {error}") from error
+
+    def ask_rule(self, timesteps: int, scores: Sequence[float]) -> np.ndarray:
+        """The tasks' probabilities, as the user's function gives them for each task's score so far."""
+        name, names = str(self.settings.rule), [task.name for task in self.all]
+        answer = locate(name, "curriculum.rule")(timesteps, dict(zip(names, scores, strict=True)))
+        weights = {answer: 1.0} if isinstance(answer, str) else answer
+        is_valid = isinstance(weights, Mapping) and weights.keys() <= set(names) and any(weights.values())
+        if not (is_valid and all(isinstance(x, Real) and 0 <= float(x) < math.inf for x in weights.values())):
+            raise OarlockError(
+                f"curriculum.rule={name} gave {answer!r:.80} at step {timesteps:,}. It must give a task's name, or a "
+                f"dict of weights by name, none negative and not all 0. The tasks are {names!r:.200}."
+            )
+        return np.array([weights.get(task, 0.0) for task in names], float) / sum(weights.values())
 
     def drawn(self, number: int, seed: int) -> dict[str, float]:
         """Draw a value from each bin of task `number`, for the episode with this `seed`."""

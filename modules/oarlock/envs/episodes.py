@@ -51,8 +51,15 @@ class Plan:
 
     @property
     def first_probabilities(self) -> np.ndarray:
+        if self.curriculum and self.curriculum.settings.rule:
+            return self.curriculum.ask_rule(0, [np.nan] * len(self.curriculum.all))
         weights = np.array([task.weight for task in self.curriculum.all] if self.curriculum else [1.0])
+        weights = weights > 0 if self._takes_turns else weights
         return weights / weights.sum()
+
+    @property
+    def _takes_turns(self) -> bool:
+        return bool(self.curriculum and self.curriculum.settings.sampling == "in_turn")
 
     def reset_seed(self, slot: int, episode: int) -> int:
         env = self.task.settings
@@ -61,6 +68,9 @@ class Plan:
         return (env.level_seed + int(episode * env.count + slot) % (env.levels or _ENDLESS)) % _SEEDS
 
     def draw_task(self, slot: int, episode: int, probabilities: np.ndarray) -> int:
+        if self._takes_turns:
+            tasks = np.flatnonzero(probabilities)
+            return int(tasks[(slot + episode) % len(tasks)])
         point = seeds.uniform(self.seed, "lesson", slot, episode).item() * probabilities.sum()
         return int(np.searchsorted(probabilities.cumsum()[:-1], point, side="right"))
 

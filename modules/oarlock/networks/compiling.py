@@ -1,5 +1,6 @@
 """How the programs that run at every step are compiled."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -13,5 +14,19 @@ _LIBRARY_FOR_PRODUCTS_ONLY = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_F
 
 def compiled(function: Callable, has_long_sums: bool = False) -> Any:
     """`jax.jit` with the XLA options that are quickest on a CPU for the programs that run at every step."""
-    options = _KEEP_BARRIERS if jax.default_backend() == "cpu" else {}
-    return jax.jit(function, compiler_options=options if has_long_sums else options | _LIBRARY_FOR_PRODUCTS_ONLY)
+    if jax.default_backend() != "cpu":
+        return jax.jit(function)
+    options = _KEEP_BARRIERS if has_long_sums else _KEEP_BARRIERS | _LIBRARY_FOR_PRODUCTS_ONLY
+    return jax.jit(function, compiler_options={name: x for name, x in options.items() if _is_known(name, x)})
+
+
+@functools.cache
+def _is_known(option: str, value: str) -> bool:
+    """Whether XLA still has an option. Those that it drops only cost speed."""
+    if jax.__version_info__ < (0, 13):  # as tested, and a trial would take time
+        return True
+    try:
+        jax.jit(lambda: 0, compiler_options={option: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True

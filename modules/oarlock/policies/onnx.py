@@ -80,7 +80,10 @@ def export(model: SavedModel) -> bytes:
         feed = {name: x.astype("int64") if x.dtype == "int32" else x for name, x in inputs.items()}
         actual = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"]).run(None, feed)
     except Exception as error:
-        raise OarlockError(f"jax2onnx cannot convert this policy: {type(error).__name__}: {error}") from error
+        reason = f"{type(error).__name__}: {error}"
+        if jax.__version_info__ >= (0, 11):
+            reason += f". It may lag behind JAX {jax.__version__}: export the model where JAX 0.10 is installed."
+        raise OarlockError(f"jax2onnx cannot convert this policy: {reason}") from error
     if not all(np.allclose(*pair, rtol=1e-3, atol=1e-3) for pair in zip(actual, expected, strict=True)):
         raise OarlockError("The converted policy acts differently from the saved one, so nothing was written.")
     return data

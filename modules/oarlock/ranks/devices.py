@@ -22,27 +22,36 @@ def query_gpus(*fields: str) -> list[list[str]]:
 
 
 def bind_gpu(local_rank: int) -> None:
-    """Show JAX, before it starts, only this rank's GPU. Ranks may share one, so none claims all its memory."""
+    """Show CUDA, before it starts, only this rank's GPU. A second call changes nothing."""
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         gpus = [name.strip() for name in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if name.strip()]
     else:
         gpus = [uuid for (uuid,) in query_gpus("uuid")]
     if gpus:
         os.environ["CUDA_VISIBLE_DEVICES"] = gpus[local_rank % len(gpus)]
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-        if "xla_gpu_deterministic_ops" not in (flags := os.environ.get("XLA_FLAGS", "")):
-            os.environ["XLA_FLAGS"] = f"--xla_gpu_deterministic_ops=true {flags}".strip()
 
 
-def claim_device(wanted: Device, comm: Communicator, local_rank: int) -> str:
+def share_gpu_memory() -> None:
+    """Keep JAX, if it is still to start, from claiming most of a GPU's memory, which others may be using."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def claim_device(wanted: Device, comm: Communicator, local_rank: int, deterministic: bool = True) -> str:
     """A collective that starts JAX, and gives the kind of device that all ranks use."""
     if wanted != "cpu":
         bind_gpu(local_rank)
+        share_gpu_memory()
+        flags = os.environ.get("XLA_FLAGS", "")
+        if deterministic and os.environ.get("CUDA_VISIBLE_DEVICES") and "xla_gpu_deterministic_ops" not in flags:
+            os.environ["XLA_FLAGS"] = f"--xla_gpu_deterministic_ops=true {flags}".strip()
     import jax
 
     jax.config.update("jax_cpu_enable_async_dispatch", False)  # we wait for every result at once
+    platforms = jax.config.jax_platforms  # type: ignore[attr-defined]
     if wanted == "cpu":
         jax.config.update("jax_platforms", "cpu")
+    elif platforms and "cpu" not in platforms.split(","):  # which calls back into Python need
+        jax.config.update("jax_platforms", f"{platforms},cpu")
     kinds = comm.gather(jax.default_backend())
     if wanted == "gpu" and "cpu" in kinds:
         raise OarlockError(
@@ -53,7 +62,23 @@ def claim_device(wanted: Device, comm: Communicator, local_rank: int) -> str:
         raise OarlockError(f"Rank {kinds.index('cpu')} has no GPU while others have. Use device=cpu, or like nodes.")
     if wanted == "cpu" and kinds[0] != "cpu":
         raise OarlockError("device=cpu, but JAX has already started on a GPU in this process. Set JAX_PLATFORMS=cpu.")
+    if kinds[0] == "gpu" and comm.size > 1 and jax.local_device_count() > 1:
+        raise OarlockError(
+            f"Rank {comm.rank} sees {jax.local_device_count()} GPUs, since CUDA started before it was given one, so "
+            "all ranks would use the first. Set CUDA_VISIBLE_DEVICES for each rank, as srun --gpus-per-task=1 does, or "
+            "import MPI and start JAX only after oarlock.train has."
+        )
     return str(kinds[0])
+
+
+def describe_device() -> str:
+    """The device that this rank computes on, once JAX has started."""
+    import jax
+
+    device = jax.local_devices()[0]
+    if device.platform != "gpu":
+        return str(device.platform)
+    return f"{device.device_kind}, GPU {os.environ.get('CUDA_VISIBLE_DEVICES', device.id)}"
 
 
 def on_device(tree: Tree) -> Tree:

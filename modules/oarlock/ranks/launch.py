@@ -5,7 +5,8 @@ import sys
 from typing import TYPE_CHECKING, TypeAlias
 
 from oarlock.core.errors import OarlockError
-from oarlock.core.launcher import launched
+from oarlock.core.launcher import launched, launched_local_rank
+from oarlock.ranks.devices import bind_gpu
 from oarlock.ranks.solo import Solo
 
 if TYPE_CHECKING:
@@ -19,6 +20,8 @@ def join() -> World:
     size, rank = launched()
     if size == 1 and not {"PMIX_RANK", "PMI_RANK", "PMI_PORT"} & os.environ.keys():
         return Solo()
+    if (local_rank := launched_local_rank()) is not None:
+        bind_gpu(local_rank)  # now, since a CUDA-aware MPI starts CUDA as it starts itself
     try:
         from oarlock.ranks.mpi import MpiCommunicator
     except (ImportError, RuntimeError) as error:

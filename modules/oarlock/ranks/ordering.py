@@ -11,10 +11,14 @@ from typing import Any
 import jax
 import numpy as np
 from jax.experimental import io_callback
-from jax.experimental.buffer_callback import buffer_callback
 
 from oarlock.core.types import Array
 from oarlock.native.loading import compiled_call
+
+try:
+    from jax.experimental.buffer_callback import buffer_callback
+except ImportError:  # it is experimental, and a copy in host memory serves too
+    buffer_callback = None  # type: ignore[assignment]
 
 Allreduce = Callable[[np.ndarray, np.ndarray], None]  # writes the sum of all ranks' first array into the second
 
@@ -29,9 +33,10 @@ class OrderedSum:
             self._token = jax.new_ref(jax.device_put(np.uint32(native.handle if native else 0)))
 
     def __call__(self, local: Array) -> Array:
-        if jax.default_backend() != "cpu":
-            return self.through_host(local)
-        return self.natively(local) if self._native and local.dtype == np.float32 else self.in_place(local)
+        is_cpu = jax.default_backend() == "cpu"
+        if is_cpu and self._native and local.dtype == np.float32:
+            return self.natively(local)
+        return self.in_place(local) if is_cpu and buffer_callback is not None else self.through_host(local)
 
     def natively(self, local: Array) -> Array:
         """Sum without Python, whose part would take several times as long as a small sum."""

@@ -28,7 +28,7 @@ class Curriculum:
         assert plan.curriculum
         self._settings, self._names = plan.curriculum.settings, [task.name for task in plan.curriculum.all]
         self._envs, self._comm, self._weights = envs, comm, plan.first_probabilities
-        self._env_ids = plan.env_ids
+        self._tasks, self._env_ids = plan.curriculum, plan.env_ids
         self._reporting: set[str] = set()  # the environments that have reported success
         n = len(self._names)
         self._recent = [deque[float](maxlen=self._settings.window) for _ in range(n)]
@@ -36,8 +36,8 @@ class Curriculum:
         self.base, self.fast, self.slow = np.full(n, np.nan), np.zeros(n), np.zeros(n)
         self.probabilities, self._warned = self._weights, False
 
-    def add(self, episodes: Sequence[Episode]) -> None:
-        """A collective, which takes in the episodes that have ended in an iteration."""
+    def add(self, episodes: Sequence[Episode], timesteps: int) -> None:
+        """A collective, which takes in the episodes of an iteration, after which the job is at `timesteps`."""
         own = [(episode.slot, episode.task_index, episode.reward, episode.success) for episode in episodes]
         told = [outcome for theirs in self._comm.gather(own) for outcome in theirs]
         self._reporting |= {self._env_ids[task_index] for _, task_index, _, success in told if success is not None}
@@ -47,6 +47,11 @@ class Curriculum:
             self.unused[task_index] += 1
         if self._settings.sampling == "progress" and self.unused.max() >= self._settings.refresh:
             self._refresh()
+        if self._settings.rule:
+            scores = [fmean(recent) if recent else np.nan for recent in self._recent]
+            answer = self._tasks.ask_rule(timesteps, scores).tolist()
+            self.probabilities = np.array(self._comm.gather(answer)[0])  # the same on all ranks, whatever it does
+            self._envs.use_probabilities(self.probabilities)
 
     def columns(self) -> dict[str, float]:
         """The curriculum/* columns of a log row."""
@@ -71,9 +76,8 @@ class Curriculum:
         self.base, self.fast, self.slow = (np.array(state.shared[name]) for name in ("base", "fast", "slow"))
         self._recent = [deque(recent.tolist(), self._settings.window) for recent in state.shared["recent"]]
         self._reporting = set(state.shared.get("reporting", ()))
-        self.probabilities = (
-            np.array(state.shared["chances"]) if self._settings.sampling == "progress" else self._weights
-        )
+        adapts = self._settings.sampling == "progress" or self._settings.rule
+        self.probabilities = np.array(state.shared["chances"]) if adapts else self._weights
         self._envs.use_probabilities(self.probabilities)
 
     def _score(self, task_index: int, reward: float, success: float | None) -> float:

@@ -83,7 +83,7 @@ class Loop:
         episodes: Sequence[Episode] = collector.envs.finished_episodes()
         self.logger.add_iteration(metrics, episodes)
         if self.curriculum and rollout:
-            self.curriculum.add(episodes)
+            self.curriculum.add(episodes, progress.timesteps + int(steps))
         return int(steps), stops > 0
 
     def _run_users_hooks(self, progress: Progress) -> Progress:

@@ -99,7 +99,10 @@ def run_export(launch: Launch, options: Namespace) -> None:
 
     if model.lacks_its_normalizer:
         log.warning("The graph takes observations as NormalizeObservation gives them: see policy.restore_wrappers.")
-    with writing(options.onnx) as scratch:
+    import jax
+
+    # A GPU multiplies with fewer digits by default, which would fail the check against onnxruntime.
+    with writing(options.onnx) as scratch, jax.default_device(jax.devices("cpu")[0]):
         scratch.write_bytes(export(model))
     log.info(f"{located.name} is exported to {options.onnx}")
 

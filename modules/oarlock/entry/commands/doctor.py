@@ -17,7 +17,7 @@ from oarlock.envs.settings import EnvSettings
 from oarlock.envs.task import Task
 from oarlock.logs.video import recording
 from oarlock.native.loading import MISSING, all_have_helper
-from oarlock.ranks.devices import claim_device
+from oarlock.ranks.devices import claim_device, describe_device
 from oarlock.ranks.launch import World
 from oarlock.ranks.placement import Placement, free_memory, limiting_threads, locate_ranks
 
@@ -45,6 +45,8 @@ def _report(world: World, placement: Placement) -> None:
             f"host       {host}: ranks {ranks}, threads each {report['cores']}, {report['memory'] / 2**30:.1f} GiB free"
         )
     log.info(f"device     {device}")
+    for rank, name in enumerate(world.gather(describe_device()) if device != "cpu" else ()):
+        log.info(f"           rank {rank} on {placement.hosts[rank]}: {name}")
     log.info(f"helper     {'works' if all_have_helper(world) else MISSING}")
     for floats in (10_000, 150_000) if world.size > 1 else ():
         log.info(f"allreduce  {floats:,} floats in {_time_allreduce(world, floats) * 1e6:,.0f} microseconds")

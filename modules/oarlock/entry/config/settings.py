@@ -72,6 +72,7 @@ class Settings:
     max_minutes: NonNegative | None
     hang_timeout: NonNegative
     device: Device
+    gpu_deterministic: bool
     threads: Annotated[Count, Field(le=1024)] | None
     checksum_every: Whole
     profile: bool
