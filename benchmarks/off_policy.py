@@ -5,6 +5,7 @@
 Each run's curve is kept in benchmarks/curves, and is not trained again. Run `priorities` on an idle machine.
 """
 
+import json
 import os
 import subprocess
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from replay_costs import frames, priorities
 from runs import RESULTS, Line, finished, rows_of, run_checks
 
 PICK_AND_PLACE = "FetchPickAndPlace-v4"
+EXPERT_HOPPER = 3500
 
 
 def final(name: str, experiment: Experiment, seeds: range, column: str = "greedy", digits: int = 0) -> Line:
@@ -89,17 +91,28 @@ def scripted_episodes() -> Path:
     return folder
 
 
-def offline(seeds: range) -> Iterator[Line]:
-    """The middling policy is an early one of SAC's. Its episodes have its exploring actions."""
-    folder = RESULTS / "datasets/hopper-middling"
-    early = ["agent=sac", "env=Hopper-v5", "preset=fast", "schedule_steps=500_000", "total_steps=54_000"]
-    teacher = finished(early, seed=100)
+def middling_episodes() -> tuple[Path, float]:
+    """Episodes of the first of SAC's policies that has a third of an expert's score, with its exploring actions.
+
+    Also return that policy's greedy score, over other episodes than those that chose it.
+    """
+    often = [f"{key}=2000" for key in ("eval.every", "log.every", "checkpoint.model_every")]
+    early = ["preset=fast", "schedule_steps=500_000", "total_steps=90_000", "eval.episodes=5", *often]
+    run = finished(["agent=sac", "env=Hopper-v5", *early], seed=100)
+    step = next(row["timesteps"] for row in rows_of(run) if row["reward"] >= EXPERT_HOPPER / 3)
+    model, folder = run / f"models/step_{step:.0f}", RESULTS / "datasets/hopper-middling"
     if not folder.exists():
-        subprocess.run(["oarlock", "dataset", teacher, "--episodes=300", "--sample", "-o", folder], check=True)
+        subprocess.run(["oarlock", "dataset", model, "--episodes=300", "--sample", "-o", folder], check=True)
+    played = subprocess.check_output(["oarlock", "eval", model, "--episodes=100", "--seed=1", "--json"])
+    return folder, fmean(json.loads(played)["returns"])
+
+
+def offline(seeds: range) -> Iterator[Line]:
+    folder, greedy = middling_episodes()
     dataset = Dataset(str(folder))
     recorded = fmean(dataset.read(number).rewards.sum() for number in range(dataset.episodes))
     yield "Hopper-v5, the middling policy", f"mean return in its {dataset.steps:,} recorded steps", [f"{recorded:,.0f}"]
-    yield "Hopper-v5, the middling policy", "greedy return", [f"{rows_of(teacher)[-1]['reward']:,.0f}"]
+    yield "Hopper-v5, the middling policy", "greedy return", [f"{greedy:,.0f}"]
     for agent in ("bc", "iql"):
         yield final(
             agent.upper(), Experiment(agent, "Hopper-v5", [f"env.dataset={folder}", "total_steps=40_000"]), seeds
