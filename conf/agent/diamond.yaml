@@ -11,6 +11,9 @@ updates_between_saves: 1200  # an iteration with more than these pauses, to be s
 held_out_every: 20  # one episode in this many is kept for tests; 0 is none
 test_every: 1000  # steps between tests
 model_free: false  # true trains only the actor-critic, on each iteration of horizon real steps
+cache_gib: 1.0  # of an env.dataset's frames, which each rank keeps in memory; the rest go to a scratch file
+scratch_dir: null  # the folder of that file, best on the node's own disk; null is the temporary folder
+offload_idle: false  # true keeps a network and its optimizer in host memory while no update needs it
 
 batch_size: 32  # windows in each update of any network
 frame_size: null  # [height, width] that frames are resized to for the networks

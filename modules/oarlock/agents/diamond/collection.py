@@ -1,6 +1,5 @@
 """A rank's episodes: where they come from, and how a minibatch is drawn from them."""
 
-import functools
 import math
 from collections.abc import Iterator
 
@@ -8,10 +7,12 @@ import numpy as np
 
 from oarlock.agents.diamond.config import DiamondConfig
 from oarlock.agents.diamond.experience import Shelf, Stored, episode_probabilities, job_wide_probabilities
+from oarlock.agents.diamond.frame_store import FrameStore
+from oarlock.agents.diamond.recorded import RecordedEpisodes
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.slots import Rows
-from oarlock.core.types import Rollout, State
+from oarlock.core.types import Array, Rollout, State
 from oarlock.learners.context import Context
 
 
@@ -23,17 +24,22 @@ class Collection:
         self.shelves = [Shelf(slot, settings.held_out_every) for slot in context.slots.ids.tolist()]
         self.is_fixed = context.task.dataset is not None
         self._signs = np.zeros(3)  # how many of the whole job's rewards were negative, 0 and positive
-        (frame,) = context.task.observations.zeros().values()
-        steps = context.task.dataset.steps if context.task.dataset else context.total_steps
-        # A checkpoint briefly holds a second copy.
-        context.require_memory(2 * frame.nbytes * math.ceil(steps / context.slots.count), "The episodes", "total_steps")
+        self._store: FrameStore | None = None
         if self.is_fixed:
-            self._load()
+            recorded = RecordedEpisodes(settings, context)
+            recorded.fill(self.shelves)
+            self._store = recorded.store
+            return
+        (frame,) = context.task.observations.zeros().values()
+        slot_bytes = frame.nbytes * math.ceil(context.total_steps / context.slots.count)
+        context.require_memory(2 * slot_bytes, "The episodes", "total_steps")  # a checkpoint briefly holds a copy
 
     @property
     def nbytes(self) -> int:
-        frames = [episode.frames for shelf in self.shelves for episode in (*shelf.training, *shelf.held_out)]
-        return sum({id(x): x.nbytes for x in frames}.values())  # slots can share an episode of a dataset
+        """The memory that the frames take."""
+        if self._store:
+            return self._store.in_memory
+        return sum(episode.frames.nbytes for shelf in self.shelves for episode in (*shelf.training, *shelf.held_out))
 
     def add(self, rollout: Rollout) -> None:
         """Store a rollout's steps, unless the episodes come from a dataset. It is a collective."""
@@ -45,8 +51,7 @@ class Collection:
             if rollout.first[0, column]:  # also where a resume could not bring the episode back
                 shelf.close_episode()
             shelf.add(*(x[:, column] for x in steps))
-        signs = np.bincount(np.sign(rollout.reward).astype(int).ravel() + 1, minlength=3)
-        self._signs = self._signs + self._context.comm.host_sum(signs)
+        self._signs = self._signs + self._context.comm.host_sum(_sign_counts(rollout.reward))
 
     def is_enough(self) -> bool:
         """Whether the initial collection has enough steps and rewards for training to begin."""
@@ -97,30 +102,30 @@ class Collection:
             if not self.is_fixed:
                 shelf.restore(slot["episodes"])
 
-    def _load(self) -> None:
-        """Slots give equal shares of a minibatch, so each gets an equal stretch of the dataset's steps."""
-        dataset, slots, every = self._context.task.dataset, self._context.slots, self._settings.held_out_every
-        assert dataset
-        numbers, read = np.arange(dataset.episodes), functools.cache(self._read)
-        held = numbers % every == 1 if every else numbers < 0
-        training = numbers[~held]
-        edges = np.cumsum([0, *dataset.lengths(training.tolist(), self._context.comm.heartbeat)])
-        for slot, shelf in zip(slots.ids, self.shelves, strict=True):
-            start = edges[-1] * slot // slots.count
-            stop = max(start + 1, edges[-1] * (slot + 1) // slots.count)
-            for at in range(edges.searchsorted(start, side="right") - 1, edges.searchsorted(stop)):
-                share = range(max(start, edges[at]) - edges[at], min(stop, edges[at + 1]) - edges[at])
-                shelf.training.append(read(int(training[at]))._replace(share=share))
-            shelf.held_out = [read(number) for number in numbers[held][slot :: slots.count].tolist()]
+    def summary(self) -> str:
+        """A collective: what the whole job has to learn from, in a sentence."""
+        counts = np.zeros(9)
+        for shelf in self.shelves:
+            for episode in shelf.training:
+                own = episode.share or range(len(episode.reward))
+                has_the_end = own.stop == len(episode.reward)  # as slots can share an episode, only one counts it
+                signs = _sign_counts(episode.reward[own.start : own.stop])
+                counts[:5] += *signs, has_the_end, has_the_end and episode.terminated
+            counts[5:7] += len(shelf.held_out), sum(len(episode.reward) for episode in shelf.held_out)
+        counts[7:] = self.nbytes, self._store.on_disk if self._store else 0
+        totals = self._context.comm.host_sum(counts).astype(int).tolist()
+        negative, zero, positive, episodes, terminated, held_episodes, held_steps, in_memory, on_disk = totals
+        return (
+            f"The training data has {negative + zero + positive:,} steps in {episodes:,} episodes, of which "
+            f"{terminated:,} terminate. {positive:,} rewards are positive and {negative:,} negative. "
+            f"Held out are {held_steps:,} steps in {held_episodes:,} episodes. "
+            f"The frames take {in_memory / 2**20:,.1f} MiB in memory and {on_disk / 2**20:,.1f} MiB on disk."
+        )
 
-    def _read(self, number: int) -> Stored:
-        task = self._context.task
-        assert task.dataset
-        recording = task.dataset.read(number)
-        self._context.comm.heartbeat()
-        (frames,) = task.observations.convert(recording.observations, np).values()
-        action = task.actions.indices(recording.actions)
-        return Stored(frames, action, recording.rewards.astype(np.float32), recording.terminated)
+
+def _sign_counts(rewards: Array) -> np.ndarray:
+    """How many rewards are negative, 0 and positive."""
+    return np.bincount(np.sign(rewards).astype(int).ravel() + 1, minlength=3)
 
 
 def require_pixels_and_choices(context: Context) -> None:

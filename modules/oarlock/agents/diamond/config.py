@@ -119,6 +119,9 @@ class DiamondConfig:
     optimizer_kwargs: dict[str, Any] = field(default_factory=dict)
     schedule: Schedule = "constant"
     rate_floor: Share = 0.0
+    cache_gib: NonNegative = 1.0
+    scratch_dir: str | None = None
+    offload_idle: bool = False
 
     def __post_init__(self) -> None:
         if self.upsampler.enabled and not self.frame_size:

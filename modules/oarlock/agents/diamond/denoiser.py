@@ -147,6 +147,7 @@ class FullSize(Component):
     """The upsampler: a frame at its full size, from the full one before it and its own small form."""
 
     lead, steps = 0, 1
+    reads_full_size = True
 
     def __init__(self, settings: DiamondConfig) -> None:
         self._size, self._denoiser = settings.frame_size, Denoiser(settings.upsampler, settings.sampler, ())

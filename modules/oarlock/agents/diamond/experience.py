@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,15 @@ _AGE_WEIGHTS = (0.1, 0.1, 0.1, 0.7)  # of four groups of episodes, from the olde
 class Stored(NamedTuple):
     """An episode of n steps, or as much of it as has been played."""
 
-    frames: Array  # n + 1 of them, in bytes
+    frames: Any  # n + 1 of them, in bytes: an array, or `FramesOnDisk`
     action: Array
     reward: Array
     terminated: bool
     share: range | None = None  # the steps that its slot draws, if not all
+    full_size: Any = None  # the frames as they were recorded, where `frames` are a dataset's resized ones
+
+    def at_full_size(self) -> "Stored":
+        return self if self.full_size is None else self._replace(frames=self.full_size)
 
 
 class Window(NamedTuple):

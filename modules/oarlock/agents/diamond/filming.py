@@ -28,12 +28,12 @@ class SideBySide:
         real: list[Array] = []
         imagined: list[Array] = []
         lead = self._world.denoiser.lead
-        for episode in reversed(episodes):
+        for episode in map(Stored.at_full_size, reversed(episodes)):
             if (steps := min(len(episode.action), _MOST_FRAMES - len(real) - 1)) < 1:
                 break
             state = self._reset(weights, cut([episode], [-lead], lead))
-            real.extend(episode.frames[: steps + 1])
-            imagined.append(episode.frames[0])
+            real.extend(frames := episode.frames[: steps + 1])
+            imagined.append(frames[0])
             for action in episode.action[:steps]:
                 state = self._step(weights, *state, action[None], seeds.key_data(self._seed, "film", len(imagined)))
                 imagined.append(np.rint((np.asarray(state[1][0]).clip(-1, 1) + 1) * 127.5).astype(np.uint8))

@@ -71,6 +71,8 @@ class ImaginedExperience(RealExperience):
     Steps after its episode's end do not count.
     """
 
+    needs = ("denoiser", "reward")
+
     def __init__(self, settings: DiamondConfig, policy: DiamondPolicy, world: World) -> None:
         super().__init__(settings, policy)
         self._world = world

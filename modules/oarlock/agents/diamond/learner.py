@@ -59,9 +59,8 @@ class DiamondLearner(Agent):
             trainer.start(self._weights[name])
         self._film = SideBySide(self._world, self._upsampler, context.seed)
         self._epochs, self._lives, self._untested = 0, np.zeros(len(context.slots)), False
-        self._owed: list[
-            list
-        ] = []  # the iteration's updates that are still to come: each a component's name and a count
+        # The iteration's updates that are still to come: each a component's name and a count.
+        self._owed: list[list] = []
 
     @property
     def grad_steps(self) -> int:  # type: ignore[override]
@@ -93,6 +92,7 @@ class DiamondLearner(Agent):
         if not (self._epochs or self._collection.is_enough() or reached.done):
             return {}
         if not self._epochs:
+            log.info(self._collection.summary())
             log.info(f"The first epoch, which is a long one, begins at step {reached.timesteps:,}.")
         for number in range(1 + self.settings.final_epochs * (reached.done and not self._collection.is_fixed)):
             counts = {name: trainer.owed(reached.timesteps, number == 0) for name, trainer in self._trainers.items()}
@@ -107,6 +107,7 @@ class DiamondLearner(Agent):
         allowed = self.settings.updates_between_saves
         while self._owed and allowed:
             trainer, count = self._trainers[self._owed[0][0]], min(self._owed[0][1], allowed)
+            self._make_room_for(trainer)
             for minibatch in trainer.minibatches(self._collection, count):
                 self._weights[trainer.name], figures = trainer.update(self._weights, minibatch, progress)
                 self.context.comm.heartbeat()
@@ -125,7 +126,19 @@ class DiamondLearner(Agent):
         if not self._collection:
             return {}
         shelf = self._collection.shelves[0]  # the job's first, on rank 0
-        return {"imagined": self._film(self._weights, shelf.held_out or shelf.training)}
+        return {"imagined": self._film(on_device(self._weights), shelf.held_out or shelf.training)}
+
+    def _make_room_for(self, trainer: Trainer) -> None:
+        """With `offload_idle`, leave on the device only what this trainer needs."""
+        if not self.settings.offload_idle:
+            return
+        for name, other in self._trainers.items():
+            if other is not trainer:
+                other.optimizer_state = jax.device_get(other.optimizer_state)
+            if name not in trainer.needed(self._weights):
+                self._weights[name] = jax.device_get(self._weights[name])
+        self._weights |= on_device(trainer.needed(self._weights))
+        trainer.optimizer_state = on_device(trainer.optimizer_state)
 
     def _components(self) -> Iterator[tuple[str, Component, TrainingSettings]]:
         """The components with their names and settings, in the order in which they are trained."""
@@ -159,6 +172,7 @@ class DiamondLearner(Agent):
 
     def _test(self, collection: Collection) -> Iterator[tuple[str, float]]:
         for trainer in (trainer for name, trainer in self._trainers.items() if name != "actor"):
+            self._make_room_for(trainer)
             totals, steps = trainer.test(self._weights, collection)
             if not steps:
                 if not self._untested:

@@ -2,7 +2,10 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,17 +13,19 @@ import numpy as np
 
 from oarlock.agents.diamond.collection import Collection
 from oarlock.agents.diamond.config import DiamondConfig, TrainingSettings
-from oarlock.agents.diamond.experience import Window, cut
+from oarlock.agents.diamond.experience import Stored, Window, cut
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
 from oarlock.core.types import Array, Loss, Tree
 from oarlock.learners.context import Context
-from oarlock.networks.compiling import compiled
+from oarlock.networks.compiling import compiled, compiled_with_sums
 from oarlock.optim.gradients import accumulated_gradients
 from oarlock.optim.optimizer import Optimizer
 
 WindowBatch = tuple[Tree, Array, Array]  # steps [time, batch, ...], and each row's key and its weight
+
+_LOADING_AHEAD = 4  # minibatches
 
 
 class Component(ABC):
@@ -28,6 +33,8 @@ class Component(ABC):
 
     steps: int  # in a window
     lead: int | None  # those before the drawn one, which only inform; None is any number, and they count
+    needs: tuple[str, ...] = ()  # the other components whose weights it reads
+    reads_full_size = False  # and not frames of agent.frame_size
 
     @abstractmethod
     def initialize(self, key: Array, window: Window) -> Tree: ...
@@ -57,12 +64,17 @@ class Trainer:
         self._batch_size, self._context = batch_size, context
         self._optimizer_settings = agent.optimizer_of(settings)
         self.updates = 0
-        self._compiled_update, self._compiled_tally = compiled(self._update), compiled(self._tally)
+        self._compiled_update = compiled_with_sums(context.comm, self._update)
+        self._compiled_tally = compiled(self._tally)
 
     def start(self, params: Tree) -> None:
         """Make the optimizer, for the component's fresh weights."""
         self._optimizer = Optimizer(self._optimizer_settings, params, "agent")
         self.optimizer_state = self._optimizer.init(params)
+
+    def needed(self, weights: dict[str, Tree]) -> dict[str, Tree]:
+        """Those of all networks' weights that this component reads."""
+        return {name: weights[name] for name in (self.name, *self.component.needs)}
 
     def owed(self, timesteps: int, may_be_first: bool) -> int:
         """The number of updates in one epoch. A component's first epoch is long, whenever it comes."""
@@ -71,11 +83,21 @@ class Trainer:
         return (may_be_first and self.updates == 0 and self.settings.first_updates) or self.settings.updates
 
     def minibatches(self, collection: Collection, count: int) -> Iterator[WindowBatch]:
+        """A collective: the minibatches of the next updates. Threads cut the next few while the caller learns."""
         seed, steps, lead = self._context.seed, self.component.steps, self.component.lead
-        rows = self._context.slots.deal(self.updates, count, self._batch_size)
-        for (episodes, drawn, weight), number in zip(collection.draw(self.name, rows), rows.number, strict=True):
+
+        def minibatch(episodes: list[Stored], drawn: Array, weight: Array, number: Array) -> WindowBatch:
             before = (seeds.uniform(seed, f"{self.name} lead", number) * steps).astype(int) if lead is None else lead
-            yield cut(episodes, drawn - before, steps), seeds.key_data(seed, self.name, number), weight
+            return self._cut(episodes, drawn - before), seeds.key_data(seed, self.name, number), weight
+
+        rows = self._context.slots.deal(self.updates, count, self._batch_size)
+        coming: deque[Future[WindowBatch]] = deque()
+        with ThreadPoolExecutor(_LOADING_AHEAD) as threads:
+            for draw, number in zip(collection.draw(self.name, rows), rows.number, strict=True):
+                coming.append(threads.submit(minibatch, *draw, number))
+                if len(coming) > _LOADING_AHEAD:
+                    yield coming.popleft().result()
+            yield from (each.result() for each in coming)
 
     def update(
         self, weights: dict[str, Tree], minibatch: WindowBatch, progress: Progress
@@ -84,7 +106,7 @@ class Trainer:
         self.updates += 1
         rate = self._optimizer_settings.rate(progress) * min(1, self.updates / max(1, self.settings.warmup_updates))
         params, self.optimizer_state, statistics = self._compiled_update(
-            weights, self.optimizer_state, *minibatch, rate
+            self.needed(weights), self.optimizer_state, *minibatch, rate
         )
         return params, jax.device_get(statistics) | {f"{self.name}_learning_rate": rate}
 
@@ -102,10 +124,14 @@ class Trainer:
         for at in range(0, max(1, len(windows)), width):
             episodes, starts, counters = zip(*(windows[at : at + width] + [padding] * width)[:width], strict=True)
             keys = seeds.key_data(context.seed, "test", *np.transpose(counters))
-            minibatch = cut(episodes, starts, steps), keys, at + np.arange(width) < len(windows)
-            totals.append(jax.device_get(self._compiled_tally(weights, *minibatch)))
+            minibatch = self._cut(episodes, starts), keys, at + np.arange(width) < len(windows)
+            totals.append(jax.device_get(self._compiled_tally(self.needed(weights), *minibatch)))
             context.comm.heartbeat()
         return jax.tree.map(lambda *sums: context.comm.host_sum(np.sum(sums, axis=0, dtype=float)), *totals)
+
+    def _cut(self, episodes: Sequence[Stored], starts: Any) -> Window:
+        sized = [episode.at_full_size() for episode in episodes] if self.component.reads_full_size else episodes
+        return cut(sized, starts, self.component.steps)
 
     def _update(self, weights: Tree, state: Tree, steps: Tree, key_data: Array, weight: Array, rate: Array) -> Tree:
         pieces, name = self.settings.gradient_accumulation, self.name
