@@ -19,6 +19,7 @@ max_minutes: null  # save and stop before this wall time
 hang_timeout: 300  # seconds without progress on a rank before the job is ended; 0 is never
 device: auto  # auto, cpu or gpu
 gpu_deterministic: true  # false lets XLA tune its GPU kernels, which may be faster, and makes a resume inexact
+allreduce: auto  # where gradients are summed: host is by MPI, device by JAX's collectives, and auto is device if each rank has a GPU to itself
 threads: null  # per rank; null is the smallest share of a node's cores that any rank has
 checksum_every: 100_000  # how often the ranks compare their copies of the shared state
 profile: false  # true writes a trace of three iterations of rank 0

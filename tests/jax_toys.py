@@ -1,6 +1,7 @@
 """Small environments written in JAX. Use them as env=jax_toys:<Name> env.backend=jax."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -71,3 +72,30 @@ class Needle:
 
     def step_env(self, key, state, action, params):
         return jnp.zeros(1), state, 1.0 * (action == 19), True, {}
+
+
+class BraxState(NamedTuple):
+    obs: dict
+    reward: float
+    done: float
+    metrics: dict
+    info: dict
+
+
+class Hidden:
+    """It has Brax's interface. Only `privileged_state` shows its reward, and it ends above `height`."""
+
+    action_size = 1
+
+    def __init__(self, height=9.0, repeats=1):
+        self.height, self._config = height, {"episode_length": 4, "action_repeat": repeats}
+
+    def reset(self, key):
+        obs = {"state": jnp.zeros(1), "privileged_state": jax.random.normal(key, (1,))}
+        return BraxState(obs, 0.0, 0.0, {"steps": 0.0}, {"key": key})
+
+    def step(self, state, action):
+        state.metrics["steps"] += 1
+        state.obs["state"] += 1
+        done = 1.0 * (state.obs["state"][0] > self.height)
+        return state._replace(reward=state.obs["privileged_state"][0], done=done)

@@ -188,7 +188,7 @@ def assert_resumes_exactly(whole, step, pause=None):
     for later in saved[: saved.index(parts / f"checkpoints/step_{step}{f'_{pause}' if pause else ''}")]:
         shutil.rmtree(later)
     oarlock.train(f"run_dir={parts}", "resume=true")
-    assert f"Resuming from step {step}" in log(parts) and "restart" not in log(parts) and rows(parts) == rows(whole)
+    assert f"Resuming from step {step:,}" in log(parts) and "restart" not in log(parts) and rows(parts) == rows(whole)
     np.testing.assert_array_equal(weights(parts), weights(whole))
 
 

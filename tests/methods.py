@@ -1,5 +1,8 @@
 """Users' methods, networks and agents, with one feature or one mistake each."""
 
+import itertools
+import os
+import signal
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -293,3 +296,16 @@ class OnlyCritics(SoftActorCritic):
 class Rebuilding(SoftActorCritic):
     def q_of_batch(self, params, batch):
         return super().q_of_batch(params, batch._replace(obs={"vector": 2 * batch.obs["vector"]}))
+
+
+@dataclass
+class Dying(ProximalPolicyOptimization):
+    """One rank is killed between two sums of its third update."""
+
+    rank: int = 0
+
+    def forward(self, *arguments):
+        if self.context.comm.rank == self.rank:
+            calls = itertools.count()
+            jax.debug.callback(lambda: next(calls) == 2 and os.kill(os.getpid(), signal.SIGKILL))
+        return super().forward(*arguments)

@@ -74,6 +74,7 @@ class AgentDefaults:
     q_function: Any = None  # a `QFunction`, with which a loaded model gives Q-values
     replay_bytes: int = 0  # the memory that this rank's stored experience takes, for the logs
     is_behind: bool = False  # whether the last iteration has more to learn; the same on every rank
+    takes_device_rollouts = False  # whether a GPU's JAX environments may give it rollouts of JAX arrays, not NumPy's
 
     def catch_up(self, progress: Progress) -> Metrics:
         """Make some more of the updates that the last iteration owes.

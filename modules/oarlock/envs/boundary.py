@@ -347,7 +347,7 @@ def require_values(leaf: Leaf, sample: np.ndarray, slots: np.ndarray, giver: str
 
 def seems_finite(array: Array) -> bool:
     """Whether an array has no NaN or infinity: a quick test before `require_finite`, false for huge numbers too."""
-    return array.dtype.kind != "f" or math.isfinite(np.vdot(array, array))
+    return array.dtype.kind != "f" or math.isfinite(array.__array_namespace__().vdot(array, array))
 
 
 def require_finite(fields: Mapping[str, Array], place_of: Callable[[int], object], step: int) -> None:

@@ -15,6 +15,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from oarlock.core import objects
 from oarlock.core.errors import OarlockError, suggest
 from oarlock.core.trust import is_stored, require_trust
+from oarlock.envs.settings import BRAX, PLAYGROUND
 
 # Modules that register their ids on import, and the extras that install them.
 _REGISTRARS = (
@@ -162,6 +163,8 @@ def _registered(env_id: str) -> EnvSpec:
         )
     if name.endswith(("-MinAtar", "-bsuite", "-misc")):
         raise OarlockError(f"{name} is one of gymnax's environments, so it needs env.backend=jax.")
+    if name.startswith((BRAX, PLAYGROUND)):
+        raise OarlockError(f"{name} is written in JAX, so it needs env.backend=jax.")
     hint = "" if module or newest else f" If a package registers it when imported, type env=PACKAGE:{name}."
     nearest = suggest(name, [newest.id] if newest else [*gymnasium.registry, *_classes_in(module)])
     raise OarlockError(f"Unknown environment {name}. {nearest}{hint}")

@@ -12,6 +12,7 @@ from oarlock.core.settings import TARGET, Count, Whole
 
 NO_ENVIRONMENT = "none"
 PETTINGZOO = "pettingzoo:"  # what the id of an environment of many agents begins with
+BRAX, PLAYGROUND = "brax/", "playground/"  # and those of two libraries of JAX environments
 
 Backend = Literal["sync", "process", "envpool", "jax"]
 

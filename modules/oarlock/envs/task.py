@@ -80,9 +80,9 @@ class Task:
         self._spec = registry.find(settings.id) if settings.steps_in_python and not self._make_parallel else None
         with self._explaining_failure():
             if settings.backend == "jax":
-                from oarlock.envs import functional
+                from oarlock.envs.jax_registry import open_functional
 
-                self.functional = functional.Functional(settings)
+                self.functional = open_functional(settings)
             env: Any = self._make_unchecked(place, {})
         with contextlib.closing(env):
             if self._make_parallel:
@@ -144,9 +144,7 @@ class Task:
 
             return PoolEnv(settings, **kwargs)
         if self.functional:
-            from oarlock.envs.functional import FunctionalEnv
-
-            return FunctionalEnv(self.functional, **kwargs)
+            return self.functional.instance(**kwargs)
         kwargs = with_tuples(settings.kwargs | kwargs) | (place._asdict() if settings.identify else {})
         if self._make_parallel:
             parallel = self._wrapped(self._make_parallel(**kwargs), for_training)

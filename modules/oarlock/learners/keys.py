@@ -35,7 +35,10 @@ PROPER_NAMES = {
     **{"droq": "DroQ", "ppo_lstm": "PPO (LSTM)", "ppo_search": "PPO (search)", "ddpg_plappert": "DDPG (Plappert)"},
 }
 FOR_DATASETS = "Use agent=bc, agent=iql or agent=diamond, or give it to an off-policy agent as agent.demonstrations."
-TEXT_KEYS = ("agent.demonstrations",)  # whose values stay text, whatever they look like
+TEXT_KEYS = (
+    "agent.scratch_dir",
+    "agent.demonstrations",
+)  # whose values stay text, whatever they look like
 DISCOUNT = "gamma"  # which a model's card records under the same name
 # What makes every iteration alike: in the agent's section, and in that of each of DIAMOND's networks.
 _STEADY = {"warmup_steps": 0, "target_kl": None, "first_steps": [0, 0], "final_epochs": 0}

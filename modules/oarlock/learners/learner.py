@@ -55,7 +55,8 @@ class MethodLearner(Agent, Generic[MethodT]):
         self.steps_per_turn, self.grad_steps, self.info_fields = settings.rollout_steps, 0, {}
 
         example = context.task.observations.zeros(1)
-        hidden = CriticOnly.locate(settings.critic_only, context.task.observations) if settings.critic_only else None
+        critic_only = settings.critic_only or (context.task.functional and context.task.functional.privileged)
+        hidden = CriticOnly.locate(critic_only, context.task.observations) if critic_only else None
         encoder = make_encoder(settings.encoder, example)
         method.settings, method.context = settings, context
         method.preprocessor = Preprocessor(settings.observation_clip, raw_clip, encoder, hidden)
@@ -135,7 +136,8 @@ class MethodLearner(Agent, Generic[MethodT]):
         return logged
 
     def _with_rewards_to_learn_from(self, rollout: Rollout, progress: Progress) -> Rollout:
-        reward = np.asarray(self.method.rewards(self.weights(), rollout, progress), np.float32)
+        xp = rollout.reward.__array_namespace__()
+        reward = xp.asarray(self.method.rewards(self.weights(), rollout, progress), np.float32)
         if reward.shape != rollout.reward.shape:
             raise OarlockError(f"The method's rewards have the shape {reward.shape}, not {rollout.reward.shape}.")
         limit = self._reward_clip

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -22,7 +23,7 @@ def no_moments(shape: tuple[int, ...]) -> Moments:
     return {"count": np.zeros(()), "mean": np.zeros(shape), "variance": np.ones(shape)}
 
 
-def merge(comm: Communicator, moments: Mapping[str, Moments], data: Mapping[str, np.ndarray]) -> dict[str, Moments]:
+def merge(comm: Communicator, moments: Mapping[str, Moments], data: Mapping[str, Array]) -> dict[str, Moments]:
     """Add every rank's new rows `data[name]` to `moments[name]`, in one collective."""
     if not moments:
         return {}
@@ -48,6 +49,9 @@ def _sums_around(mean: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
     Distances keep their precision when the mean is far from 0. They are float64, so only some are made at a time.
     """
+    if isinstance(rows, jax.Array):
+        with jax.enable_x64():
+            return np.asarray(_sums_on_device(mean, rows))
     sums, at_once = np.zeros((3, *mean.shape)), 1 + _NUMBERS_AT_ONCE // mean.size
     sums[0] = len(rows)
     for start in range(0, len(rows), at_once):
@@ -55,6 +59,17 @@ def _sums_around(mean: np.ndarray, rows: np.ndarray) -> np.ndarray:
         sums[1] += distances.sum(0)
         sums[2] += np.square(distances).sum(0)
     return sums
+
+
+@jax.jit
+def _sums_on_device(mean: Array, rows: Array) -> Array:
+    distances = rows - mean
+    return jnp.stack([jnp.full_like(mean, len(rows)), distances.sum(0), jnp.square(distances).sum(0)])
+
+
+def _valid_steps(x: Array, valid: Array) -> Array:
+    """From [time, column, ...] to [step, ...]. An array on a device stays there."""
+    return x.reshape(-1, *x.shape[2:]) if valid.all() else x[valid]
 
 
 def _group(part: str) -> str:
@@ -83,8 +98,9 @@ def observe(
     comm: Communicator, moments: dict[str, Moments], rollout: Rollout, raw_clip: float | None = None
 ) -> dict[str, Moments]:
     """Add every rank's observations in a rollout to the running statistics, and return those. It is a collective."""
+    valid, xp = rollout.valid, rollout.valid.__array_namespace__()
     data = {
-        group: np.concatenate([x[rollout.valid] for part, x in rollout.obs.items() if _group(part) == group])
+        group: xp.concatenate([_valid_steps(x, valid) for part, x in rollout.obs.items() if _group(part) == group])
         for group in moments
     }
     return merge(comm, moments, {group: x.clip(-raw_clip, raw_clip) if raw_clip else x for group, x in data.items()})
@@ -111,31 +127,50 @@ def as_the_critic_learns_it(reward: Array, scale: Moments) -> Array:
     return jnp.clip(reward, -limit, limit)
 
 
+def _returns_on_host(so_far: Array, rewards: Array, first: Array, gamma: float) -> tuple[Array, Array]:
+    """The discounted returns of the running episodes: after the last step, and after each [time, column]."""
+    rewards, returns = np.asarray(rewards), np.empty(rewards.shape)
+    for t, decay in enumerate(np.where(first, 0.0, gamma)):
+        so_far = returns[t] = decay * so_far + rewards[t]
+    return so_far, returns
+
+
+@jax.jit
+def _returns_on_device(so_far: Array, rewards: Array, first: Array, gamma: float) -> tuple[Array, Array]:
+    def step(so_far: Array, now: tuple[Array, Array]) -> tuple[Array, Array]:
+        decay, reward = now
+        return (decay * so_far + reward,) * 2
+
+    return jax.lax.scan(step, so_far, (jnp.where(first, 0.0, gamma), rewards))
+
+
 class ReturnScaler:
     """Divides rewards by the standard deviation of the discounted return so far, over all ranks' environments."""
 
     def __init__(self, comm: Communicator, slots: Slots, gamma: float) -> None:
         self._comm, self._slots, self._gamma = comm, slots, gamma
         self.moments = no_moments(())
-        self._returns = np.zeros(len(slots.columns))
+        self._returns: Array = np.zeros(len(slots.columns))
 
-    def __call__(self, rollout: Rollout) -> np.ndarray:
+    def __call__(self, rollout: Rollout) -> Array:
         """Add the rollout's rewards to the statistics, and return them scaled. Every rank must call this."""
         self.observe(rollout)
-        scaled = np.asarray(rollout.reward) / spread(self.moments)
-        return np.clip(scaled, -REWARD_CLIP, REWARD_CLIP).astype(np.float32)
+        with jax.enable_x64():
+            scaled = rollout.first.__array_namespace__().asarray(rollout.reward, np.float64) / spread(self.moments)
+            return scaled.clip(-REWARD_CLIP, REWARD_CLIP).astype(np.float32)
 
-    def observe(self, rollout: Rollout) -> np.ndarray:
+    def observe(self, rollout: Rollout) -> Array:
         """A collective: add the rollout's rewards to the statistics. Return the discounted returns at its steps."""
-        rewards, returns = np.asarray(rollout.reward), np.empty(rollout.reward.shape)
-        for t, decay in enumerate(np.where(rollout.first, 0.0, self._gamma)):
-            self._returns = returns[t] = decay * self._returns + rewards[t]
-        self.moments = merge(self._comm, {"return": self.moments}, {"return": returns[rollout.valid]})["return"]
-        return returns[rollout.valid]
+        with jax.enable_x64():
+            accumulate = _returns_on_device if isinstance(rollout.first, jax.Array) else _returns_on_host
+            self._returns, returns = accumulate(self._returns, rollout.reward, rollout.first, self._gamma)
+            returns = _valid_steps(returns, rollout.valid)
+        self.moments = merge(self._comm, {"return": self.moments}, {"return": returns})["return"]
+        return returns
 
     def state(self) -> State:
         """The statistics, and the discounted return of each environment's running episode."""
-        return State(self.moments, [{"return": own} for own in np.split(self._returns, len(self._slots))])
+        return State(self.moments, [{"return": own} for own in np.split(np.asarray(self._returns), len(self._slots))])
 
     def restore(self, state: State) -> None:
         """Go on from a saved `state()`."""

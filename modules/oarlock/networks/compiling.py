@@ -20,6 +20,12 @@ def compiled(function: Callable, has_long_sums: bool = False) -> Any:
     return jax.jit(function, compiler_options={name: x for name, x in options.items() if _is_known(name, x)})
 
 
+def compiled_with_sums(comm: Any, function: Callable, has_long_sums: bool = False) -> Any:
+    """`compiled`, for a function that all ranks call together and that has `comm.sum` in it."""
+    jit = functools.partial(compiled, has_long_sums=has_long_sums)
+    return comm.device_program(function, jit) if getattr(comm, "sums_on_devices", False) else jit(function)
+
+
 @functools.cache
 def _is_known(option: str, value: str) -> bool:
     """Whether XLA still has an option. Those that it drops only cost speed."""

@@ -1,5 +1,6 @@
 """The processor or GPU that a rank computes on."""
 
+import importlib.util
 import os
 import subprocess
 from typing import Literal
@@ -7,6 +8,7 @@ from typing import Literal
 from oarlock.core.errors import OarlockError
 from oarlock.core.protocols import Communicator
 from oarlock.core.types import Tree
+from oarlock.ranks.device_group import Allreduce, join_devices
 
 Device = Literal["auto", "cpu", "gpu"]
 
@@ -36,8 +38,10 @@ def share_gpu_memory() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
-def claim_device(wanted: Device, comm: Communicator, local_rank: int, deterministic: bool = True) -> str:
-    """A collective that starts JAX, and gives the kind of device that all ranks use."""
+def claim_device(
+    wanted: Device, comm: Communicator, local_rank: int, deterministic: bool = True, allreduce: Allreduce = "host"
+) -> str:
+    """A collective that starts JAX, sets where sums are made, and gives the kind of device that all ranks use."""
     if wanted != "cpu":
         bind_gpu(local_rank)
         share_gpu_memory()
@@ -52,6 +56,9 @@ def claim_device(wanted: Device, comm: Communicator, local_rank: int, determinis
         jax.config.update("jax_platforms", "cpu")
     elif platforms and "cpu" not in platforms.split(","):  # which calls back into Python need
         jax.config.update("jax_platforms", f"{platforms},cpu")
+    if comm.size > 1:
+        may_use_gpu = allreduce != "host" and wanted != "cpu" and platforms != "cpu"
+        join_devices(allreduce, comm, _bound_gpu() if may_use_gpu else None)
     kinds = comm.gather(jax.default_backend())
     if wanted == "gpu" and "cpu" in kinds:
         raise OarlockError(
@@ -71,6 +78,15 @@ def claim_device(wanted: Device, comm: Communicator, local_rank: int, determinis
     return str(kinds[0])
 
 
+def _bound_gpu() -> str | None:
+    """The UUID of this rank's GPU, if JAX can use one. Under Slurm, every rank may know its own as number 0."""
+    name = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if not name or not importlib.util.find_spec("jax_plugins"):
+        return None
+    uuids = (uuid for index, uuid in query_gpus("index", "uuid") if index == name)
+    return next(uuids, None) if name.isdigit() else name
+
+
 def describe_device() -> str:
     """The device that this rank computes on, once JAX has started."""
     import jax
@@ -88,4 +104,4 @@ def on_device(tree: Tree) -> Tree:
     """
     import jax
 
-    return jax.device_put(tree, jax.devices()[0])
+    return jax.device_put(tree, jax.local_devices()[0])

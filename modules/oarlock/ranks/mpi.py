@@ -43,6 +43,7 @@ class MpiCommunicator:
         self.team = range(self.size)  # this communicator's ranks, as the launcher numbers them
         self.library = " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split(",")[0].split())
         self.longest_wait = math.inf
+        self.sums_on_devices = False  # whether the learners' programs leave their sums to JAX's collectives
         self.on_heartbeat: Callable[[bool], None] = lambda working: None
         self.on_failure: Callable[[str], None] = lambda report: None  # on each rank that learns of a failure
         self.on_abort: Callable[[], None] = lambda: None
@@ -87,7 +88,22 @@ class MpiCommunicator:
         self._comm, self.rank, self.size, self.team, self._node_is_settled = whole
         self._collectives -= self._collectives_so_far() - collectives_before  # teams make different numbers of them
 
+    def device_program(self, function: Callable, jit: Callable[[Callable], Any]) -> Any:
+        """Compile a function with `jit`, so that its calls of `sum` go from device to device."""
+        from oarlock.ranks.device_sums import DeviceProgram
+
+        def meet(deed: str) -> None:
+            self._finish_compiled_sums()
+            self._agree(deed)
+
+        return DeviceProgram(function, jit, meet)
+
     def sum(self, flat: Array) -> Array:
+        if self.sums_on_devices:
+            from oarlock.ranks.device_sums import being_traced
+
+            if device_sum := being_traced.get():
+                return device_sum(flat)
         if self._ordered_sum is None:
             from oarlock.ranks.ordering import OrderedSum
 

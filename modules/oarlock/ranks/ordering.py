@@ -65,17 +65,22 @@ class OrderedSum:
         return self._pass_on(*io_callback(add, _shapes(local, token), local, token))
 
     def _pass_on(self, total: Array, token: Array) -> Array:
-        try:
-            self._token[...] = token
-        except Exception as error:
-            # JAX writes to no reference within vmap. There a sum follows the earlier ones, and precedes its own uses.
-            if "vmapped" not in str(error):
-                raise
+        pass_on(self._token, token)
         return total
 
     def wait(self) -> None:
         """Return once all the sums that were started have been made. A GPU runs behind the Python that drives it."""
         jax.effects_barrier()
+
+
+def pass_on(reference: Any, token: Array) -> None:
+    """Leave a sum's token in the reference from which the next sum takes it."""
+    try:
+        reference[...] = token
+    except Exception as error:
+        # JAX writes to no reference within vmap. There a sum follows the earlier ones, and precedes its own uses.
+        if "vmapped" not in str(error):
+            raise
 
 
 def _shapes(*arrays: Array) -> tuple[jax.ShapeDtypeStruct, ...]:

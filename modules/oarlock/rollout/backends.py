@@ -28,15 +28,22 @@ def open_collector(
     stopwatch: Stopwatch,
     cores: int,
     heartbeat: Heartbeat,
+    takes_device_rollouts: bool = False,
 ) -> Collector:
     """Make this rank's environments, which the caller must close, and the collector that suits them."""
     acting = policy, slots, plan.seed, stopwatch
     if plan.task.dataset:
         return IdleCollector(*acting)
     if plan.task.settings.backend == "jax":
-        return CompiledCollector(CompiledEnvironments(plan, slots.ids, info_fields), *acting)
+        on_device = takes_device_rollouts and _device_has_own_memory()
+        return CompiledCollector(CompiledEnvironments(plan, slots.ids, info_fields), *acting, on_device)
     kind = LoopedCollector if _can_loop(plan) and not info_fields else SteppedCollector
     return kind(open_stepped(plan, slots, info_fields, cores, heartbeat), *acting)
+
+
+def _device_has_own_memory() -> bool:
+    """On a CPU, NumPy reads JAX's arrays without a copy, and sorts and sums them sooner."""
+    return jax.default_backend() != "cpu"
 
 
 def _can_loop(plan: Plan) -> bool:

@@ -2,6 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ class Collector(ABC):
 
     envs: Environments
     stepped: SteppedEnvironments | None = None  # the same, if they step in Python, and so have wrappers and tasks
+    _seeds: Any = seeds  # or `device_seeds`
 
     def __init__(self, policy: Policy, slots: Slots, seed: int, stopwatch: Stopwatch) -> None:
         self._policy, self._slots, self._seed, self._seconds = policy, slots, seed, stopwatch.seconds
@@ -28,7 +30,7 @@ class Collector(ABC):
 
     def collect(self, params: Params, steps: int) -> Rollout:
         """Take this many steps in each environment. The next call may reuse the rollout's arrays."""
-        keys = seeds.key_data(self._seed, "act", self._steps + np.arange(steps)[:, None], self._slots.columns)
+        keys = self._seeds.key_data(self._seed, "act", self._steps + np.arange(steps)[:, None], self._slots.columns)
         began, first_carry = time.perf_counter(), self._carry
         rollout, stepping = self._roll_out(params, keys)
         self._seconds["env"] += stepping

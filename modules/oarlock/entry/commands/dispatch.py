@@ -102,7 +102,7 @@ def run_export(launch: Launch, options: Namespace) -> None:
     import jax
 
     # A GPU multiplies with fewer digits by default, which would fail the check against onnxruntime.
-    with writing(options.onnx) as scratch, jax.default_device(jax.devices("cpu")[0]):
+    with writing(options.onnx) as scratch, jax.default_device(jax.local_devices(backend="cpu")[0]):
         scratch.write_bytes(export(model))
     log.info(f"{located.name} is exported to {options.onnx}")
 

@@ -12,7 +12,6 @@ import hydra.version
 import omegaconf.errors
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.grammar.utils import escape_special_characters
 from hydra._internal.utils import create_config_search_path
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -59,12 +58,17 @@ def spelled(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(spelled, value))}]"
     if isinstance(value, dict):
-        pairs = (f"{escape_special_characters(str(name))}:{spelled(item)}" for name, item in value.items())
+        pairs = (f"{_escaped(str(name))}:{spelled(item)}" for name, item in value.items())
         return f"{{{','.join(pairs)}}}"
     if isinstance(value, str):
         is_word = re.fullmatch(r"[A-Za-z_][\w./-]*", value, re.ASCII) and value.lower() not in _KEYWORDS
         return value if is_word else _quoted(value)
     return "null" if value is None else repr(value).lower()
+
+
+def _escaped(name: str) -> str:
+    """A key of a dict, which the grammar takes only without quotes."""
+    return re.sub(r"[\\()\[\]{}:=, \t]", r"\\\g<0>", name)
 
 
 def _quoted(text: str) -> str:
@@ -134,6 +138,7 @@ class Composer:
             raise OarlockError(f"The config directory {config_dir} is not a folder.")
         hydra.version.setbase("1.3")
         setup_globals()
+        # Hydra's public functions have one global loader, which a user's program may hold, for one folder.
         path = create_config_search_path(f"file://{CONF}")
         if config_dir:
             path.prepend("command-line", f"file://{self._folders[0]}")

@@ -9,6 +9,7 @@ from oarlock.core.settings import Count, NonNegative, Positive, Whole
 from oarlock.envs.curriculum import CurriculumSettings
 from oarlock.envs.infos import Reduction
 from oarlock.envs.settings import EnvSettings
+from oarlock.ranks.device_group import Allreduce
 from oarlock.ranks.devices import Device
 
 
@@ -73,6 +74,7 @@ class Settings:
     hang_timeout: NonNegative
     device: Device
     gpu_deterministic: bool
+    allreduce: Allreduce
     threads: Annotated[Count, Field(le=1024)] | None
     checksum_every: Whole
     profile: bool

@@ -97,7 +97,9 @@ def open_training(setup: Setup, stack: ExitStack) -> Training:
 
     plan = dataclasses.replace(plan, lenient_info=agent.tolerates_odd_info, reductions=settings.log.info or {})
     cores = setup.job.placement.cores
-    collector = open_collector(plan, slots, agent.policy, agent.info_fields, stopwatch, cores, world.heartbeat)
+    collector = open_collector(
+        plan, slots, agent.policy, agent.info_fields, stopwatch, cores, world.heartbeat, agent.takes_device_rollouts
+    )
     stack.callback(collector.envs.close)
     if parent and parent.normalizers and collector.stepped:
         collector.stepped.start_normalizers_from(parent.normalizers, slots.count)

@@ -67,7 +67,9 @@ def run_job(
             from oarlock.ranks.programs import caching_programs
 
             stack.enter_context(caching_programs(world))
-            device = claim_device(settings.device, world, placement.local_rank, settings.gpu_deterministic)
+            device = claim_device(
+                settings.device, world, placement.local_rank, settings.gpu_deterministic, settings.allreduce
+            )
             from oarlock.entry.run import wiring
             from oarlock.entry.run.assembly import open_reporting, open_training
             from oarlock.entry.run.outputs import Job

@@ -6,10 +6,9 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import yaml
-from hydra._internal.callbacks import Callbacks
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
@@ -60,7 +59,7 @@ def search(plan: SweepPlan, world: World, run_batch: RunBatch) -> None:
         log.warning("This search looks for the lowest score. For the highest, add hydra.sweeper.direction=maximize.")
     if "params" in settings:
         settings.params = None  # they are among the swept settings
-    context = HydraContext(plan.composer.loader, Callbacks(None))
+    context = HydraContext(plan.composer.loader, cast(Any, None))  # only Hydra's own launchers use callbacks
     with contextlib.suppress(_Stopped), warnings.catch_warnings(action="ignore", category=FutureWarning):
         sweeper = Plugins.instance().instantiate_sweeper(hydra_context=context, task_function=print, config=plan.config)
         # Hydra takes a launcher only from its plugin namespace, which every Hydra program would then import.

@@ -1,6 +1,6 @@
 """A rank's environments inside compiled code."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -44,9 +44,9 @@ class CompiledEnvironments:
         self.running, telltales = jax.jit(self._begin)(seeds.key_data(seed, "first episode", slots))
         self._require_in_space(jax.tree.map(lambda x: np.asarray(x)[None], telltales))
 
-    def keys(self, steps: np.ndarray) -> np.ndarray:
-        """The raw random keys [step, column, ...] that `advance` needs at each of the numbered `steps`."""
-        return seeds.key_data(self._seed, "environment", steps[:, None, None], self._slots[:, None], np.arange(2))
+    def keys(self, steps: np.ndarray, key_data: Callable[..., Array]) -> Array:
+        """The raw keys [step, column, ...] that `advance` needs at each of the numbered `steps`, made by `key_data`."""
+        return key_data(self._seed, "environment", steps[:, None, None], self._slots[:, None], np.arange(2))
 
     def advance(self, running: Running, action: Array, key_data: Array) -> tuple[Running, Step, Tree]:
         """Step all columns as a pure function, and reset those whose episodes end.

@@ -9,10 +9,11 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -64,7 +65,7 @@ def in_workers(
         "lenient_info": plan.lenient_info,
         "reductions": dict(plan.reductions),
     }
-    with os.fdopen(os.memfd_create("oarlock"), "wb") as memory, contextlib.ExitStack() as on_failure:
+    with _nameless_file() as memory, contextlib.ExitStack() as on_failure:
         buffers = shared(Buffers.zeros(plan, slots, info_fields), memory.fileno())
         buffers.slot[:] = slots
         children = []
@@ -85,6 +86,11 @@ def in_workers(
     return SteppedEnvironments(stepped)
 
 
+def _nameless_file() -> BinaryIO:
+    """A file to share with workers, which goes when its last user does. Linux can keep it away from all disks."""
+    return os.fdopen(os.memfd_create("oarlock"), "w+b") if hasattr(os, "memfd_create") else tempfile.TemporaryFile()
+
+
 def _split(start: int, stop: int, parts: int) -> list[tuple[int, int]]:
     """Consecutive ranges, the larger ones first."""
     size, larger = divmod(stop - start, parts)
@@ -97,7 +103,7 @@ class _Child:
     def __init__(self, setup: dict[str, Any], memory: int, slots: list[int], heartbeat: Heartbeat) -> None:
         self._name = f"Rank {launched()[1]} on {socket.gethostname()}: the environment worker of slots {slots}"
         self._heartbeat = heartbeat
-        self._crash_report = os.fdopen(os.memfd_create("oarlock-stack"), errors="replace")
+        self._crash_report = _nameless_file()
         ours, theirs = socket.socketpair()
         with theirs:
             descriptors = theirs.fileno(), memory, self._crash_report.fileno()
@@ -122,7 +128,7 @@ class _Child:
             status = self._process.wait()
             cause = f"was ended by a signal: {signal.strsignal(-status)}" if status < 0 else f"exited with {status}"
             self._crash_report.seek(0)
-            stack = self._crash_report.read().partition("\nExtension modules")[0]
+            stack = self._crash_report.read().decode(errors="replace").partition("\nExtension modules")[0]
             raise OarlockError(f"{self._name} {cause}.\n{stack}".rstrip()) from None
         result, failure = json.loads(message)
         if failure:

@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import sys
+import threading
 import traceback
 from multiprocessing.connection import Connection
 from typing import Any
@@ -32,7 +33,7 @@ def main(rank: int, descriptor: int, memory: int, crash_report: int) -> None:
     `rank` is the rank's process id. The others are file descriptors: of the connection, of the shared buffers, and of
     the file that takes this process's stack if it crashes.
     """
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)  # a stuck worker must not outlive its rank
+    _end_with_the_rank()
     if os.getppid() != rank:
         return
     faulthandler.enable(crash_report)
@@ -44,6 +45,19 @@ def main(rank: int, descriptor: int, memory: int, crash_report: int) -> None:
         except BaseException as error:
             report = str(error) if isinstance(error, OarlockError) else traceback.format_exc().rstrip()
             connection.send_bytes(json.dumps([None, report]).encode())
+
+
+def _end_with_the_rank() -> None:
+    """See to it that a stuck worker does not outlive its rank. Only Linux can do so while C code holds the GIL."""
+
+    def wait_for_the_end() -> None:
+        os.read(0, 1)  # nothing is written to this pipe, which closes as the rank ends
+        os._exit(1)
+
+    if prctl := getattr(ctypes.CDLL(None), "prctl", None):
+        prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    else:
+        threading.Thread(target=wait_for_the_end, daemon=True).start()
 
 
 def _serve(connection: Connection, memory: int) -> None:

@@ -18,7 +18,7 @@ from oarlock.learners.off_policy.recurrence import ObservationWithPast
 from oarlock.learners.off_policy.settings import OffPolicySettings
 from oarlock.learners.off_policy.update import TD_ERROR, TD_ERRORS, Minibatches, OffPolicyState, OffPolicyUpdate
 from oarlock.maths import normalizers
-from oarlock.networks.compiling import compiled
+from oarlock.networks.compiling import compiled_with_sums
 from oarlock.networks.preprocessing import PreprocessedPolicy
 from oarlock.networks.remembering import RememberingPolicy
 from oarlock.optim.groups import OptimizerGroup, Optimizers
@@ -67,7 +67,7 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         self._optimizers = Optimizers({name: self._optimizer_group(name) for name in self._trained}, self._params)
         self._optimizer_state = self._optimizers.init(self._params)
         self._update = OffPolicyUpdate(method, self._objectives, self._optimizers)
-        self._compiled_update = compiled(self._update.update, has_long_sums=True)
+        self._compiled_update = compiled_with_sums(context.comm, self._update.update, has_long_sums=True)
         self._require_memory_for_updates()
         if settings.priority_exponent:
             self._require_td_error()
@@ -203,7 +203,7 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         )
 
     def _require_td_error(self) -> None:
-        _, histories = jax.eval_shape(self._compiled_update, *self._examples())
+        _, histories = self._compiled_update.eval_shape(*self._examples())
         if not any(TD_ERRORS in history for history in histories):
             raise OarlockError(
                 f"agent.priority_exponent needs a loss with the metric {TD_ERROR}, and "

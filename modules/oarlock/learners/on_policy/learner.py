@@ -4,7 +4,7 @@ import jax
 import numpy as np
 from jax.stages import Lowered
 
-from oarlock.core import seeds
+from oarlock.core import device_seeds, seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
 from oarlock.core.types import Array, Metrics, Params, Rollout, State
@@ -23,7 +23,7 @@ from oarlock.learners.on_policy.update import Inputs, OnPolicyState, OnPolicyUpd
 from oarlock.learners.on_policy.vtrace import VTraceUpdate
 from oarlock.maths import normalizers
 from oarlock.maths.priorities import annealed_correction
-from oarlock.networks.compiling import compiled
+from oarlock.networks.compiling import compiled_with_sums
 from oarlock.optim.groups import OptimizerGroup, Optimizers
 
 _SHARED_OPTIMIZER = "adam"  # its name in checkpoints, whichever optimizer it is
@@ -57,8 +57,14 @@ class OnPolicyLearner(MethodLearner[OnPolicyMethod]):
         imitation = Objective(imitation_loss, trains=tuple(n for n in self._trained if n in (*self._acting, "encoder")))
         kind = VTraceUpdate if settings.vtrace else OnPolicyUpdate
         update = kind(method, [*self._objectives, imitation], self._optimizers, self._minibatches, self._feed)
-        self._compiled_update = compiled(update.update)
+        self._compiled_update = compiled_with_sums(context.comm, update.update)
         self._require_memory_for_update()
+
+    @property
+    def takes_device_rollouts(self) -> bool:  # type: ignore[override]
+        """Advisers and a method's own `rewards` are promised NumPy's arrays."""
+        has_own_rewards = type(self.method).rewards is not OnPolicyMethod.rewards
+        return not (self.advisers or has_own_rewards or self.settings.rollouts_on_host)
 
     def learn(self, rollout: Rollout, progress: Progress) -> Metrics:
         rollout = self._with_rewards_to_learn_from(rollout, progress)
@@ -123,16 +129,18 @@ class OnPolicyLearner(MethodLearner[OnPolicyMethod]):
     def _inputs(self, rollout: Rollout, progress: Progress, advice: dict[str, Advice]) -> Inputs:
         settings, seed, columns = self.settings, self.context.seed, self.context.slots.columns
         times = np.arange(settings.rollout_steps)[:, None]
+        on_device = isinstance(rollout.reward, jax.Array)
+        key_data = device_seeds.key_data if on_device else seeds.key_data
         return Inputs(
             rollout=self._feed.send(rollout),
             constants=self._constants(progress),
             rates=self._optimizers.rates(progress),
-            draws=self._minibatches.draw(progress.iterations),
+            draws=self._minibatches.draw(progress.iterations, on_device),
             priority_correction=annealed_correction(
                 settings.priority_correction, settings.priority_exponent, progress.fraction
             ),
             key_data={
-                name: seeds.key_data(seed, f"update {name}", progress.iterations, times, columns).reshape(-1, 2)
+                name: key_data(seed, f"update {name}", progress.iterations, times, columns).reshape(-1, 2)
                 for name in self.method.key_streams
             },
             advice=advice,

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oarlock.core import seeds
+from oarlock.core import device_seeds, seeds
 from oarlock.core.errors import OarlockError
 from oarlock.core.slots import Rows, Slots
 from oarlock.core.types import Array, Tree
@@ -45,12 +45,14 @@ class MinibatchSampler:
         dealt = slots.deal(0, self.count, segments)
         self._dealt = Rows(*(np.pad(x, [(0, 0), (0, -x.shape[1] % pieces)]) for x in dealt))
         self.valid = np.tile(self._dealt.valid, self.length)  # [minibatch, row]
+        self._compiled_deal = jax.jit(self._deal)
 
-    def draw(self, iteration: int) -> np.ndarray:
+    def draw(self, iteration: int, on_device: bool = False) -> Array:
         """An iteration's random numbers [epoch, minibatch, segment]. Here, they are the segments' first rows."""
-        slots, dealt, segments = self._slots, self._dealt, np.arange(self._per_slot)
-        order = seeds.bits(self._seed, "shuffle", self._epochs(iteration), slots.ids[:, None], segments).argsort()
-        return np.asarray(self._first_rows(order[:, dealt.column, dealt.number // slots.count]), np.int32)
+        counters = self._epochs(iteration), self._slots.ids[:, None], np.arange(self._per_slot)
+        if on_device:
+            return self._compiled_deal(device_seeds.order(self._seed, "shuffle", *counters))
+        return self._deal(seeds.order(self._seed, "shuffle", *counters))
 
     def choose(self, draws: Array, advantage: Array, valid: Array, correction: Array | float) -> tuple[Array, Array]:
         """The rows [..., minibatch, row] that `draws` stand for, and their importance weights."""
@@ -72,6 +74,10 @@ class MinibatchSampler:
     def _epochs(self, iteration: int) -> np.ndarray:
         """The numbers that an iteration's epochs have in the whole run, [epoch, 1, 1]."""
         return iteration * self._settings.epochs + np.arange(self._settings.epochs)[:, None, None]
+
+    def _deal(self, order: Array) -> Array:
+        """The first rows of each minibatch's segments, from each slot's `order` [epoch, slot, segment]."""
+        return self._first_rows(order[:, self._dealt.column, self._dealt.number // self._slots.count]).astype(np.int32)
 
     def _first_rows(self, segment: Array) -> Array:
         """The first rows of segments, from the numbers [..., minibatch, segment] that they have within their slots."""

@@ -26,7 +26,7 @@ class PrioritizedSampler(MinibatchSampler):
                 f"agent.segment_steps to be at most half of agent.rollout_steps={settings.rollout_steps}."
             )
 
-    def draw(self, iteration: int) -> np.ndarray:
+    def draw(self, iteration: int, on_device: bool = False) -> Array:
         return seeds.uniform(self._seed, "priorities", self._epochs(iteration), self._dealt.number).astype(np.float32)
 
     def choose(self, draws: Array, advantage: Array, valid: Array, correction: Array | float) -> tuple[Array, Array]:
