@@ -101,5 +101,12 @@ def distillation(seeds: range) -> Iterator[Line]:
         yield task, "final score", [f"{rows[-1]['reward']:.1f}" for rows in runs]
 
 
+def physics(seeds: range) -> Iterator[Line]:
+    """Brax and MuJoCo Playground. Each task's best possible score is 1,000."""
+    for env, steps in (("brax/inverted_pendulum", 262_144), ("playground/CartpoleBalance", 2_097_152)):
+        runs = [rows_of(finished([f"env={env}", f"total_steps={steps}"], seed)) for seed in seeds]
+        yield f"{env}, {steps:,} steps", "final score", [f"{rows[-1]['reward']:,.0f}" for rows in runs]
+
+
 if __name__ == "__main__":
-    run_checks(__doc__, "on-policy", [memory, masks, teachers, many_agents, curriculum, distillation])
+    run_checks(__doc__, "on-policy", [memory, masks, teachers, many_agents, curriculum, distillation, physics])

@@ -44,7 +44,7 @@ def merge(comm: Communicator, moments: Mapping[str, Moments], data: Mapping[str,
     return merged
 
 
-def _sums_around(mean: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _sums_around(mean: np.ndarray, rows: Array) -> np.ndarray:
     """The rows' count, and the sums of their distances from the old mean and of those squared.
 
     Distances keep their precision when the mean is far from 0. They are float64, so only some are made at a time.
