@@ -32,6 +32,7 @@ SPEED_CASES = {"CartPole-v1": (), "Acrobot-v1": ("agent.network.hidden=[64,64]",
 GPU_SIZES = ("env.count=4096", "agent.minibatch_size=32_768", "total_steps=67_108_864", "log.every=8_388_608")
 COMPONENTS = ("denoiser", "reward", "actor")
 SMALL_DIAMOND = ("agent.batch_size=2", *(f"agent.{name}={{channels:[8,8,8],updates:2}}" for name in COMPONENTS))
+SMALL_DIAMOND += ("agent.reward.memory_size=64", "agent.actor.memory_size=64")
 
 
 class Result(NamedTuple):
@@ -75,11 +76,12 @@ def log_of(run: Path) -> str:
 def diamond(folder: Path, on_gpu: bool) -> Iterator[Result]:
     """Time the second epoch. The first has one update of each network, which compiles them."""
     settings = ["agent=diamond", "env=ALE/Breakout-v5", *QUIET, "eval.episodes=0", "checkpoint.every=0"]
+    settings += ["agent.test_every=0"]
     settings += ["total_steps=200", "log.every=100", "agent.first_steps=[100,100]", "agent.final_epochs=0"]
     settings += [*(() if on_gpu else SMALL_DIAMOND), *(f"agent.{name}.first_updates=1" for name in COMPONENTS)]
     first, second = train(folder / "diamond", settings)
-    seconds = sum(second[name] - first[name] for name in second if name.startswith("time/"))
-    updates, size = second["grad_steps"] - first["grad_steps"], "the paper's" if on_gpu else "small"
+    seconds, updates = (second[name] - first[name] for name in ("time/total", "grad_steps"))
+    size = "the paper's" if on_gpu else "small"
     yield Result(f"DIAMOND on Breakout, {size} networks: an epoch of {updates:,.0f} updates", f"{seconds:.1f} s")
 
 
