@@ -26,13 +26,13 @@ LEARNERS = {
     "SAC on Pendulum-v1": (("agent=sac", "env=Pendulum-v1", *SMALL_SAC), 8000, -250),
 }
 # Without what the bare PPO lacks.
-PLAIN_PPO = ("agent=ppo", "tuned=ppo/CartPole-v1.jax", "agent.normalize_observations=false")
-PLAIN_PPO += ("agent.scale_rewards=false", "eval.episodes=0", "checkpoint.every=0")
+PLAIN_PPO = ["agent=ppo", "tuned=ppo/CartPole-v1.jax", "agent.normalize_observations=false"]
+PLAIN_PPO += ["agent.scale_rewards=false", "eval.episodes=0", "checkpoint.every=0"]
 SPEED_CASES = {"CartPole-v1": (), "Acrobot-v1": ("agent.network.hidden=[64,64]", "agent.epochs=2")}
 GPU_SIZES = ("env.count=4096", "agent.minibatch_size=32_768", "total_steps=67_108_864", "log.every=8_388_608")
 COMPONENTS = ("denoiser", "reward", "actor")
-SMALL_DIAMOND = ("agent.batch_size=2", *(f"agent.{name}={{channels:[8,8,8],updates:2}}" for name in COMPONENTS))
-SMALL_DIAMOND += ("agent.reward.memory_size=64", "agent.actor.memory_size=64")
+SMALL_DIAMOND = ["agent.batch_size=2", *(f"agent.{name}={{channels:[8,8,8],updates:2}}" for name in COMPONENTS)]
+SMALL_DIAMOND += ["agent.reward.memory_size=64", "agent.actor.memory_size=64"]
 
 
 class Result(NamedTuple):
@@ -51,10 +51,9 @@ def learning(folder: Path, on_gpu: bool) -> Iterator[Result]:
             score = train(whole, [*settings, *QUIET, *length], ranks)[-1]["reward"]
             yield Result(f"{title}: greedy score", f"{score:,.0f}", f"{goal}", score >= goal)
 
-            resumed = shutil.copytree(
-                whole, f"{whole}_resumed", ignore=shutil.ignore_patterns(f"step_{steps}", "final")
-            )
-            train(resumed := Path(resumed), ["resume=true"], ranks)
+            resumed = Path(f"{whole}_resumed")
+            shutil.copytree(whole, resumed, ignore=shutil.ignore_patterns(f"step_{steps}", "final"))
+            train(resumed, ["resume=true"], ranks)
             is_same = weights_of(resumed) == weights_of(whole) and f"Resuming from step {steps // 2:,}" in log_of(
                 resumed
             )

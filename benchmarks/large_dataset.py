@@ -51,7 +51,7 @@ def train_within_the_limit(run: Path, settings: list[str]) -> int:
     """Train small networks in a process that the kernel refuses more than `LIMIT`. Return its peak resident bytes."""
     short = [f"agent.{name}.first_updates=20" for name in COMPONENTS]
     short += ["total_steps=500", "agent.test_every=0", "agent.cache_gib=0.05"]
-    command = [sys.executable, HERE.parent / "train.py", f"run_dir={run}", *settings, *SMALL_DIAMOND, *short]
+    command = [sys.executable, str(HERE.parent / "train.py"), f"run_dir={run}", *settings, *SMALL_DIAMOND, *short]
     subprocess.run(["prlimit", f"--data={LIMIT}", *command], check=True)
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
 
