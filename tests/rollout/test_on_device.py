@@ -1,5 +1,7 @@
 """Rollouts that stay on the device, as they do on a GPU."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -40,5 +42,5 @@ def test_nothing_as_large_as_a_rollout_is_sent_to_the_device(monkeypatch, capfd,
     sizes = "agent.rollout_steps=23", "env.count=11", "agent.minibatch_size=253"
     with jax.transfer_guard_host_to_device("log_explicit"):
         train("run", *COUNTER, *sizes, *more)
-    sent = [line for line in capfd.readouterr().err.splitlines() if "host-to-device" in line]
+    sent = re.findall(r"host-to-device transfer: aval=(\S+)", capfd.readouterr().err)
     assert sent and any("23,11" in line or "253" in line for line in sent) != stays

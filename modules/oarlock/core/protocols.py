@@ -16,6 +16,7 @@ class Communicator(Protocol):
 
     rank: int  # this process's number, from 0
     size: int  # the number of ranks
+    sums_on_devices: bool  # whether the learners' programs sum by JAX's collectives, and not by MPI
 
     @property
     def seconds(self) -> float:

@@ -23,7 +23,7 @@ def compiled(function: Callable, has_long_sums: bool = False) -> Any:
 def compiled_with_sums(comm: Any, function: Callable, has_long_sums: bool = False) -> Any:
     """`compiled`, for a function that all ranks call together and that has `comm.sum` in it."""
     jit = functools.partial(compiled, has_long_sums=has_long_sums)
-    return comm.device_program(function, jit) if getattr(comm, "sums_on_devices", False) else jit(function)
+    return comm.device_program(function, jit) if comm.sums_on_devices else jit(function)
 
 
 @functools.cache

@@ -18,6 +18,7 @@ class Solo:
     size = 1
     library = "none"
     team = range(1)
+    sums_on_devices = False
 
     def __init__(self) -> None:
         self.longest_wait = math.inf

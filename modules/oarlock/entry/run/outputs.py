@@ -86,7 +86,7 @@ def banner(
     hosts = ", ".join(f"{n} on {host}" for host, n in Counter(job.placement.hosts).items())
     sizes = {name: sum(x.size for x in jax.tree.leaves(part)) for name, part in agent.weights().items()}
     yield f"Oarlock: {settings.agent['name']} on {settings.env.id}, seed {settings.seed}"
-    sums = ", with sums between the devices" * getattr(job.world, "sums_on_devices", False)
+    sums = ", with sums between the devices" * job.world.sums_on_devices
     yield f"  ranks    {hosts}; device {job.device}{sums}; threads per rank {os.environ['PJRT_NPROC']}"
     sources = f"{settings.env.count} environments{f' of up to {agents_per_env} agents' * (agents_per_env > 1)}"
     yield f"  steps    {settings.total_steps:,}, in iterations of {iteration:,} from {sources}"

@@ -1,6 +1,7 @@
 """A rank's environments, for the back ends that step outside compiled code."""
 
 import contextlib
+import ctypes
 import logging
 from collections.abc import Mapping, Sequence
 
@@ -26,6 +27,8 @@ def instance_bytes(task: Task, slots: Slots, heartbeat: Heartbeat) -> int:
     if len(slots) < _WORTH_MEASURING or task.dataset or not task.settings.steps_in_python:
         return 0
     resident = []
+    with contextlib.suppress(AttributeError):  # only glibc has it
+        ctypes.CDLL(None).malloc_trim(0)  # or the environments could fit into resident pages that were freed
     # Some simulators exist once in a process, and train in a worker each.
     with contextlib.suppress(OarlockError), contextlib.ExitStack() as stack:
         for slot in slots.ids[: 2 * _MEASURED].tolist():  # the first half fills what the allocator had spare
