@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -40,3 +44,11 @@ def test_onnxruntime_acts_as_the_saved_policy_does(case):
     expected = np.array([policy.act(observation) for observation in observations])
     np.testing.assert_allclose(actions, expected, rtol=0, atol=1e-5)
     assert actions.shape == expected.shape and actions.dtype == ("int64" if "discrete" in case else "float32")
+
+
+@pytest.mark.slow
+def test_export_uses_the_cpu_where_jax_is_told_to_use_only_a_gpu(monkeypatch):
+    train("run", "env=CartPole-v1", *jobs.TINY_PPO, "total_steps=128")
+    monkeypatch.setenv("JAX_PLATFORMS", "cuda")
+    subprocess.run([Path(sys.executable).with_name("oarlock"), "export", "run", "--onnx", "policy.onnx"], check=True)
+    assert onnxruntime.InferenceSession("policy.onnx").get_inputs()

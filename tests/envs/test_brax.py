@@ -1,6 +1,9 @@
 """Environments with Brax's interface. Whether PPO solves their tasks is for benchmarks/on_policy.py."""
 
+import functools
+
 import imageio_ffmpeg
+import jax
 import numpy as np
 import pytest
 
@@ -26,6 +29,16 @@ def test_episodes_end_by_our_time_limit_and_each_begins_afresh(kwargs, length, t
     episodes = collector.envs.finished_episodes()
     assert len({episode.reward for episode in episodes}) == len(episodes) == 24 // length
     assert {episode.numbers["steps"] for episode in episodes} == {length * repeats}
+
+
+def test_a_slots_state_is_one_array_however_many_the_simulator_has():
+    """A checkpoint's list of arrays is limited to 100 MB, and a GPU has thousands of slots."""
+    ours, theirs = jobs.collector(*HIDDEN), jobs.collector(*HIDDEN)
+    ours.collect({}, 3)
+    state = ours.envs.state()
+    assert [len(jax.tree.leaves(slot)) for slot in state.slots] == [1, 1]
+    theirs.envs.restore(state)
+    jax.tree.map(functools.partial(np.testing.assert_array_equal, strict=True), theirs.envs.running, ours.envs.running)
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Sums by JAX's own collectives. Gloo makes them here, as NCCL does between GPUs."""
 
 import re
+import socket
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,6 +13,16 @@ from oarlock import OarlockError
 from oarlock.ranks import device_group
 
 PPO = (*TINY_PPO, "total_steps=512", "allreduce=device")
+
+
+@pytest.fixture
+def unreachable_proxy(monkeypatch):
+    """As on a site whose web proxy cannot reach the compute nodes."""
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("grpc_proxy", f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        yield
 
 
 @pytest.mark.slow
@@ -34,7 +45,7 @@ def test_a_rank_that_dies_in_the_middle_of_an_update_gets_the_one_report(rank):
 
 
 @pytest.mark.slow
-def test_a_signal_still_saves_and_the_resume_is_exact():
+def test_a_signal_still_saves_and_the_resume_is_exact(unreachable_proxy):
     whole = jobs.train("whole", *PPO, jobs.signalling("SIGTERM", at=20), ranks=2)
     jobs.arm()
     parts = jobs.train("parts", *PPO, jobs.signalling("SIGTERM", at=20), ranks=2)

@@ -47,6 +47,8 @@ OPTIONS = {
 class Recorder:
     """A rank's communicator, which notes each collective, and answers as if all ranks were like this one."""
 
+    sums_on_devices = False
+
     def __init__(self, rank, size):
         self.rank, self.size, self.calls = rank, size, []
         self.sum = OrderedSum(None)

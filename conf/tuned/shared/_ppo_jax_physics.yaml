@@ -1,5 +1,5 @@
 # @package _global_
-# Sizes for a CPU. A GPU wants thousands of environments, with minibatches to match.
+# Sizes for a CPU. A GPU wants thousands of environments, with minibatches and periods to match.
 total_steps: 1_048_576
 log:
   every: 65_536

@@ -22,6 +22,7 @@ from oarlock.envs.settings import EnvSettings
 _TIME_LIMIT = 1000  # Brax's own default
 _PRIVILEGED = "privileged_state"
 _FRAME_SIZE = 320
+_PRECISION = "highest"  # of the physics, which Playground finds unstable with the TF32 products of recent GPUs
 
 
 class _Episode(NamedTuple):
@@ -56,7 +57,8 @@ class BraxEnv(Functional):
 
     def step(self, key: Array, state: _Episode, action: Array) -> Outcome:
         def repeat(before: Any, _: None) -> tuple[Any, tuple[Array, Array]]:
-            after = self.env.step(jax.tree.map(jnp.asarray, before), action)  # a copy, as steps change dicts in place
+            with jax.default_matmul_precision(_PRECISION):
+                after = self.env.step(jax.tree.map(jnp.asarray, before), action)  # a copy: steps change dicts in place
             return with_types_of(before, after), (after.reward, after.done)
 
         after, (rewards, dones) = jax.lax.scan(repeat, state.simulation, length=self._repeats)
@@ -70,7 +72,8 @@ class BraxEnv(Functional):
         return FunctionalEnv(self) if model is None else _Drawn(self, model, float(self.env.dt) * self._repeats)
 
     def _begin(self, key_data: Array) -> tuple[Tree, _Episode]:
-        simulation = self.env.reset(key_data)
+        with jax.default_matmul_precision(_PRECISION):
+            simulation = self.env.reset(key_data)
         return simulation.obs, _Episode(jax.tree.map(_strongly_typed, simulation), jnp.int32(0))
 
 

@@ -92,17 +92,18 @@ def run_compare(launch: Launch, options: Namespace) -> None:
 def run_export(launch: Launch, options: Namespace) -> None:
     """Run `oarlock export`, which writes a model's greedy policy as an ONNX file."""
     (located,) = _located(options)
+    import jax
+
     from oarlock.policies.saved import SavedModel
 
+    # A GPU multiplies with fewer digits by default, which would fail the check against onnxruntime.
+    jax.config.update("jax_platforms", "cpu")
     model = SavedModel(located.folder)
     from oarlock.policies.onnx import export
 
     if model.lacks_its_normalizer:
         log.warning("The graph takes observations as NormalizeObservation gives them: see policy.restore_wrappers.")
-    import jax
-
-    # A GPU multiplies with fewer digits by default, which would fail the check against onnxruntime.
-    with writing(options.onnx) as scratch, jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with writing(options.onnx) as scratch:
         scratch.write_bytes(export(model))
     log.info(f"{located.name} is exported to {options.onnx}")
 

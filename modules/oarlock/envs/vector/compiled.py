@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from oarlock.core import seeds
-from oarlock.core.columns import by_slot, from_slots
+from oarlock.core.columns import bytes_by_slot, from_bytes, from_slots
 from oarlock.core.types import MASK, SIMULATOR, Array, Episode, Observation, State, Step, Tree
 from oarlock.envs.boundary import require_batch, require_info_shape, require_values, telltale
 from oarlock.envs.episodes import Plan
@@ -105,11 +105,13 @@ class CompiledEnvironments:
         return finished
 
     def state(self) -> State:
-        slots = enumerate(by_slot(self.running, len(self._slots)))
-        return State({}, [{"arrays": arrays, "reduced": self._reducer.state(at)} for at, arrays in slots])
+        slots = enumerate(bytes_by_slot(self.running, len(self._slots)))
+        return State({}, [{"bytes": row, "reduced": self._reducer.state(at)} for at, row in slots])
 
     def restore(self, state: State) -> None:
-        self.running = jax.device_put(from_slots(self.running, [slot["arrays"] for slot in state.slots]))
+        # Up to format 3, each array was stored by itself.
+        name, join = ("bytes", from_bytes) if "bytes" in state.slots[0] else ("arrays", from_slots)
+        self.running = jax.device_put(join(self.running, [slot[name] for slot in state.slots]))
         for position, slot in enumerate(state.slots):
             self._reducer.restore(position, slot.get("reduced", {}))
 
