@@ -120,8 +120,10 @@ def offline(seeds: range) -> Iterator[Line]:
 
 
 def mappo(seeds: range) -> Iterator[Line]:
-    for agent in ("ppo", "mappo"):
-        yield final(agent.upper(), Experiment(agent, "pettingzoo:mpe2.simple_spread_v4"), seeds, digits=1)
+    spread, same_critic = "pettingzoo:mpe2.simple_spread_v4", ["tuned=mappo/mpe2.simple_spread_v4"]
+    yield final("PPO", Experiment("ppo", spread), seeds, digits=1)
+    yield final("PPO with MAPPO's settings", Experiment("ppo", spread, same_critic), seeds, digits=1)
+    yield final("MAPPO", Experiment("mappo", spread), seeds, digits=1)
 
 
 if __name__ == "__main__":

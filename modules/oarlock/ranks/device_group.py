@@ -46,9 +46,9 @@ def _connect(comm: Communicator, has_gpu: bool) -> None:
         port = comm.gather(trial.getsockname()[1])[0]
     host = "127.0.0.1" if is_one_node else hosts[0]
     address = f"{host}:{port}"
-    # Or the ranks would seek the coordinator through a site's web proxy, and wait for minutes.
-    direct = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
-    os.environ["no_grpc_proxy"] = ",".join(filter(None, [direct, host]))  # noqa: SIM112
+    if os.environ.keys() & {"grpc_proxy", "https_proxy", "http_proxy"}:  # the ranks would wait for it for minutes
+        direct = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
+        os.environ["no_grpc_proxy"] = ",".join(filter(None, [direct, host]))  # noqa: SIM112
     jax.config.update("jax_enable_preemption_service", False)  # which would take SIGTERM from us
     if jax.__version_info__ < (0, 12):  # whose default partitioner cannot take Philox's random numbers
         jax.config.update("jax_use_shardy_partitioner", False)
