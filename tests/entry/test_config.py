@@ -116,9 +116,9 @@ def test_sizes_per_rank_become_global():
     "file", sorted(CONF.glob("tuned/*/[!_]*.yaml")), ids=lambda file: f"{file.parent.name}/{file.stem}"
 )
 def test_every_tuned_file_is_valid_and_has_room_for_8_ranks(file):
-    settings = build(
-        load_config([f"agent={file.parent.name}", f"tuned={file.parent.name}/{file.stem}"], 1), "", Settings
-    )
+    agent = file.parent.name
+    many_agents = [f"env=pettingzoo:{file.stem}"] * (agent == "mappo")
+    settings = build(load_config([f"agent={agent}", f"tuned={agent}/{file.stem}", *many_agents], 1), "", Settings)
     assert settings.env.count >= 8
     assert build({key: value for key, value in settings.agent.items() if key != "name"}, "agent").gamma < 1
 
