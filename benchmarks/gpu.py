@@ -6,7 +6,6 @@
 It needs an idle machine, and no network. JAX_PLATFORMS=cpu checks the CPU of a machine that has a GPU.
 """
 
-import argparse
 import json
 import os
 import shutil
@@ -19,7 +18,7 @@ from statistics import median
 from typing import NamedTuple
 
 from oarlock.ranks.devices import query_gpus
-from runs import HERE, on_cores, report, spread, train
+from runs import HERE, on_cores, parse_choices, report, spread, train
 
 QUIET = ("eval.every=0", "video.enabled=false", "log.formats=[csv]")
 SMALL_SAC = ("agent.network.hidden=[64,64]", "agent.learning_rate=2e-3")
@@ -123,11 +122,7 @@ def own_speed(run: Path, settings: list[str], gpus: int) -> float:
 
 def main() -> None:
     checks = {check.__name__: check for check in (learning, speed, diamond)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("checks", nargs="*", default=list(checks), metavar="CHECK", help=", ".join(checks))
-    chosen = parser.parse_args().checks
-    if unknown := set(chosen) - checks.keys():
-        parser.error(f"unknown checks {sorted(unknown)}: choose from {', '.join(checks)}")
+    chosen = parse_choices(__doc__, "check", checks).chosen
     # Asked of another process, so that this one leaves the GPU to the runs.
     asking = [sys.executable, "-c", "import jax; print(jax.device_count(), jax.devices()[0].device_kind)"]
     count, device = subprocess.check_output(asking, text=True).strip().split(maxsplit=1)

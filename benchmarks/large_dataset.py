@@ -12,21 +12,13 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any, cast
 
 import numpy as np
 from gymnasium import spaces
 
 from gpu import COMPONENTS, SMALL_DIAMOND
-from oarlock.core.settings import build
-from oarlock.core.slots import Slots
-from oarlock.entry.config.loading import load_config
+from lone_agent import lone_agent
 from oarlock.envs.datasets import Recording, write_dataset
-from oarlock.envs.settings import EnvSettings
-from oarlock.envs.task import Task
-from oarlock.learners.algorithm import build_algorithm
-from oarlock.learners.context import Context
-from oarlock.ranks.solo import Solo
 from runs import HERE, RESULTS, report, rows_of
 
 FRAME, EPISODES, STEPS = (64, 64, 3), 410, 1000
@@ -58,10 +50,7 @@ def train_within_the_limit(run: Path, settings: list[str]) -> int:
 
 def batches_per_second(settings: list[str]) -> dict[str, float]:
     """By network, at the Atari config's sizes, with no frame in Oarlock's cache, nor at first in the kernel's."""
-    config, speeds = load_config(settings, 1), {}
-    task = Task(build(config["env"], "env", EnvSettings))
-    context = Context(Solo(), Slots(config["env"]["count"]), task, 0, config["total_steps"], LIMIT)
-    agent = cast(Any, build_algorithm(config["agent"]).learner(context))
+    (agent, _), speeds = lone_agent(settings, LIMIT), {}
     scratch = agent._collection._store._file.fileno()
     os.fsync(scratch)
     for name, trainer in agent._trainers.items():

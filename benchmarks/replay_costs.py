@@ -3,23 +3,15 @@
 import resource
 import time
 from collections.abc import Iterator
-from typing import Any, cast
 
 import jax
 import numpy as np
 
+from lone_agent import lone_agent
 from oarlock.core.progress import Progress
-from oarlock.core.settings import build
-from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
-from oarlock.entry.config.loading import load_config
 from oarlock.envs.episodes import Plan
-from oarlock.envs.settings import EnvSettings
-from oarlock.envs.task import Task
-from oarlock.learners.algorithm import build_algorithm
-from oarlock.learners.context import Context
 from oarlock.ranks.placement import free_memory, limiting_threads
-from oarlock.ranks.solo import Solo
 from oarlock.rollout.backends import open_collector
 from runs import Line, spread
 
@@ -28,16 +20,14 @@ class FullAgent:
     """An agent of one rank whose replay buffer is filled with one real rollout, over and over."""
 
     def __init__(self, *settings: str, rollout_steps: int) -> None:
-        config = load_config(settings, 1)
-        task, slots = Task(build(config["env"], "env", EnvSettings)), Slots(config["env"]["count"])
-        context = Context(Solo(), slots, task, 0, slots.count, free_memory())
-        self.agent = cast(Any, build_algorithm(config["agent"]).learner(context))
-        self.collector = open_collector(Plan(task, 0), slots, self.agent.policy, {}, Stopwatch(), 1, lambda: None)
+        self.agent, context = lone_agent(settings, free_memory())
+        plan = Plan(context.task, context.seed)
+        self.collector = open_collector(plan, context.slots, self.agent.policy, {}, Stopwatch(), 1, lambda: None)
         rollout = self.collector.collect(self.agent.policy_params(Progress(1, 1)), rollout_steps)
         self.replay = self.agent._experience.replay
         while len(self.replay) < self.replay.capacity:
             self.replay.add(rollout)
-        self.progress = Progress(10**9, 10**9, timesteps=config["agent"]["buffer_size"])
+        self.progress = Progress(10**9, 10**9, timesteps=self.agent.settings.buffer_size)
 
     def seconds_for(self, iterations: int) -> float:
         began = time.perf_counter()

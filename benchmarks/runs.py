@@ -10,7 +10,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -118,15 +118,24 @@ def report(name: str, header: Sequence[str], rows: Sequence[Sequence[Cell]], **f
     print(table, flush=True)
 
 
+def parse_choices(
+    usage: str | None, kind: str, names: Collection[str], default: Sequence[str] = (), **options: Any
+) -> argparse.Namespace:
+    """Parse a command line that chooses among `names`, into `chosen`. `options` are its others, with their defaults."""
+    parser = argparse.ArgumentParser(description=usage, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("chosen", nargs="*", default=default or [*names], metavar=kind.upper(), help=", ".join(names))
+    for name, value in options.items():
+        parser.add_argument(f"--{name}", type=type(value), default=value)
+    parsed = parser.parse_args()
+    if unknown := set(parsed.chosen) - set(names):
+        parser.error(f"unknown {kind}s {sorted(unknown)}: choose from {', '.join(names)}")
+    return parsed
+
+
 def run_checks(usage: str | None, title: str, checks: Sequence[Callable[[range], Iterator[Line]]]) -> None:
     """A command that reports the chosen checks, each over some seeds."""
     by_name = {check.__name__: check for check in checks}
-    parser = argparse.ArgumentParser(description=usage, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("checks", nargs="*", default=list(by_name), metavar="CHECK", help=", ".join(by_name))
-    parser.add_argument("--seeds", type=int, default=3)
-    options = parser.parse_args()
-    if unknown := set(options.checks) - by_name.keys():
-        parser.error(f"unknown checks {sorted(unknown)}: choose from {', '.join(by_name)}")
-    for name in options.checks:
+    options = parse_choices(usage, "check", by_name, seeds=3)
+    for name in options.chosen:
         rows = [[run, measure, "; ".join(values)] for run, measure, values in by_name[name](range(options.seeds))]
         report(f"{title}-{name}", ["run", "measure", "by seed"], rows)

@@ -7,6 +7,8 @@ eighth    one rank's share of a job on 8 ranks against the whole job, with a fre
 pair      2 real ranks against two jobs of one rank that run at once, and against what `oarlock advise` estimates
 estimate  1 to 512 ranks, from timed shares and a stated network
 real      real jobs on any cluster, beside the estimate; run it in an allocation, from a folder that all nodes share
+
+For `real`, --launcher is what precedes the number of ranks, and --advise=--network=ethernet changes the estimate.
 """
 
 import argparse
@@ -21,7 +23,7 @@ from typing import Any
 from oarlock.analysis.scaling import NETWORKS, Share, with_network
 from oarlock.analysis.style import add_legend, panels
 from oarlock.analysis.tables import Cell
-from runs import RESULTS, advised, report, seconds_per_step, spread
+from runs import RESULTS, advised, parse_choices, report, seconds_per_step, spread
 
 CHEETAH = "env=HalfCheetah-v5"
 JOBS = {
@@ -128,16 +130,9 @@ def real(options: argparse.Namespace) -> None:
 
 def main() -> None:
     parts = {part.__name__: part for part in (eighth, pair, estimate, real)}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["eighth", "pair", "estimate"], metavar="PART")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--ranks", default="1,2", metavar="N,N", help="for real")
-    parser.add_argument("--launcher", default="mpirun -n", help="for real: what precedes the number of ranks")
-    parser.add_argument("--advise", default="", metavar="OPTIONS", help="for real: as --advise=--network=ethernet")
-    options = parser.parse_args()
-    if unknown := set(options.parts) - parts.keys():
-        parser.error(f"unknown parts {sorted(unknown)}: choose from {', '.join(parts)}")
-    for name in options.parts:
+    for_real = {"ranks": "1,2", "launcher": "mpirun -n", "advise": ""}
+    options = parse_choices(__doc__, "part", parts, ["eighth", "pair", "estimate"], repeats=3, **for_real)
+    for name in options.chosen:
         parts[name](options)
 
 

@@ -1,9 +1,10 @@
 """Steady-state training speed beside Stable-Baselines3 and SBX. Run it on an idle Linux machine.
 
 ./run python benchmarks/speed.py [CASE...] [--repeats 3] [--cores 1]
+
+Oarlock gets a rank on each core, and each peer its best setup.
 """
 
-import argparse
 import itertools
 import json
 import os
@@ -15,7 +16,7 @@ from typing import Any
 
 from cases import CASES
 from oarlock.analysis.style import panels
-from runs import HERE, RESULTS, on_cores, report, seconds_per_step, spread
+from runs import HERE, RESULTS, on_cores, parse_choices, report, seconds_per_step, spread
 
 PEERS = {"Stable-Baselines3": "stable_baselines3", "SBX": "sbx"}
 PEERS_ENVIRONMENT = HERE / ".peers"
@@ -70,17 +71,11 @@ def measure(name: str, cores: int, repeats: int) -> dict[str, Any]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=list(CASES), metavar="CASE", help=", ".join(CASES))
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--cores", type=int, default=1, help="we get a rank on each; peers get their best setup")
-    options = parser.parse_args()
-    if unknown := set(options.cases) - CASES.keys():
-        parser.error(f"unknown cases {sorted(unknown)}: choose from {', '.join(CASES)}")
+    options = parse_choices(__doc__, "case", CASES, repeats=3, cores=1)
     install_peers()
 
     results, rows = {}, []
-    for name in options.cases:
+    for name in options.chosen:
         found = results[name] = measure(name, options.cores, options.repeats)
         ours, *theirs = (median(found[side]) for side in SIDES)
         ceiling = "the simulator alone" if CASES[name].agent == "ppo" else "the matrix-product peak"

@@ -4,10 +4,9 @@
 
 The steps to the score are measured. They need only one rank, since the number of ranks does not change the algorithm.
 The seconds that a step takes are estimated by `oarlock advise`, for InfiniBand. The runs stay in results/runs, and the
-same command goes on where it was interrupted.
+same command goes on where it was interrupted. `--jobs` of them train side by side.
 """
 
-import argparse
 import math
 import signal
 import subprocess
@@ -20,7 +19,7 @@ from typing import NamedTuple
 
 from oarlock.analysis.runs import LoggedRun
 from oarlock.analysis.tables import Cell
-from runs import HERE, advised, folder_for, report, rows_of, spread
+from runs import HERE, advised, folder_for, parse_choices, report, rows_of, spread
 
 
 class Race(NamedTuple):
@@ -83,22 +82,16 @@ def compare(race: Race, folders: dict[str, list[Path]], repeats: int) -> list[Ce
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("cases", nargs="*", default=list(RACES), metavar="CASE", help=", ".join(RACES))
-    parser.add_argument("--jobs", type=int, default=1, help="runs side by side")
-    parser.add_argument("--repeats", type=int, default=3, help="of each timing")
-    options = parser.parse_args()
-    if unknown := set(options.cases) - RACES.keys():
-        parser.error(f"unknown cases {sorted(unknown)}: choose from {', '.join(RACES)}")
+    options = parse_choices(__doc__, "case", RACES, jobs=1, repeats=3)
 
     with ThreadPoolExecutor(options.jobs) as pool:
         jobs = {
             (name, preset): [pool.submit(trained, RACES[name], preset, seed) for seed in range(RACES[name].seeds)]
-            for name in options.cases
+            for name in options.chosen
             for preset in RANKS
         }
     rows = []
-    for name in options.cases:
+    for name in options.chosen:
         folders = {preset: [job.result() for job in jobs[name, preset]] for preset in RANKS}
         rows.append([name, *compare(RACES[name], folders, options.repeats)])
     columns = [f"{side}: {each}" for side in ("tuned", "wide") for each in ("steps by seed", "steps/s", "seconds")]

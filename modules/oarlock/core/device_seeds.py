@@ -1,6 +1,8 @@
 """The very numbers of `seeds`, computed on the device. Only the counters travel there, before they are broadcast."""
 
 import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +10,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from oarlock.core import seeds
+
+
+class Seeds(NamedTuple):
+    """The functions that `seeds` and this module both have."""
+
+    key_data: Callable[..., Any]
+    order: Callable[..., Any]
+
+
+def seeds_for(on_device: bool) -> Seeds:
+    """Random numbers that are made where the rollout is."""
+    return Seeds(key_data, order) if on_device else Seeds(seeds.key_data, seeds.order)
 
 
 def key_data(seed: int, purpose: str, *counters: ArrayLike) -> jax.Array:

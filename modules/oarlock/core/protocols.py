@@ -35,6 +35,13 @@ class Communicator(Protocol):
         """Show that this rank is making progress, and hear of failures elsewhere. Cheap, and no collective."""
 
 
+class DeviceCommunicator(Communicator, Protocol):
+    """A `Communicator` that can set `sums_on_devices`."""
+
+    def device_program(self, function: Callable, jit: Callable[[Callable], Any]) -> Any:
+        """Compile a function with `jit`, so that its calls of `sum` go from device to device."""
+
+
 class Stateful(Protocol):
     """Something whose state is saved in checkpoints."""
 

@@ -31,14 +31,11 @@ _IN_PLACE_OF_SB3S = {
 # The bundled agents, as their papers spell them.
 PROPER_NAMES = {
     **{name: name.upper() for name in ("ppo", "sac", "ddpg", "td3", "tqc", "dqn", "bc", "iql", "mappo", "diamond")},
-    **{"rainbow": "Rainbow"},
-    **{"droq": "DroQ", "ppo_lstm": "PPO (LSTM)", "ppo_search": "PPO (search)", "ddpg_plappert": "DDPG (Plappert)"},
+    **{"rainbow": "Rainbow", "droq": "DroQ"},
+    **{"ppo_lstm": "PPO (LSTM)", "ppo_search": "PPO (search)", "ddpg_plappert": "DDPG (Plappert)"},
 }
 FOR_DATASETS = "Use agent=bc, agent=iql or agent=diamond, or give it to an off-policy agent as agent.demonstrations."
-TEXT_KEYS = (
-    "agent.scratch_dir",
-    "agent.demonstrations",
-)  # whose values stay text, whatever they look like
+TEXT_KEYS = ("agent.scratch_dir", "agent.demonstrations")  # whose values stay text, whatever they look like
 DISCOUNT = "gamma"  # which a model's card records under the same name
 # What makes every iteration alike: in the agent's section, and in that of each of DIAMOND's networks.
 _STEADY = {"warmup_steps": 0, "target_kl": None, "first_steps": [0, 0], "final_epochs": 0}

@@ -2,9 +2,11 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import jax
+
+from oarlock.core.protocols import Communicator, DeviceCommunicator
 
 # XLA would erase `optimization_barrier` before it fuses, and then draw the same random numbers again for each use.
 _KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
@@ -20,10 +22,10 @@ def compiled(function: Callable, has_long_sums: bool = False) -> Any:
     return jax.jit(function, compiler_options={name: x for name, x in options.items() if _is_known(name, x)})
 
 
-def compiled_with_sums(comm: Any, function: Callable, has_long_sums: bool = False) -> Any:
+def compiled_with_sums(comm: Communicator, function: Callable, has_long_sums: bool = False) -> Any:
     """`compiled`, for a function that all ranks call together and that has `comm.sum` in it."""
     jit = functools.partial(compiled, has_long_sums=has_long_sums)
-    return comm.device_program(function, jit) if comm.sums_on_devices else jit(function)
+    return cast(DeviceCommunicator, comm).device_program(function, jit) if comm.sums_on_devices else jit(function)
 
 
 @functools.cache

@@ -89,7 +89,6 @@ class MpiCommunicator:
         self._collectives -= self._collectives_so_far() - collectives_before  # teams make different numbers of them
 
     def device_program(self, function: Callable, jit: Callable[[Callable], Any]) -> Any:
-        """Compile a function with `jit`, so that its calls of `sum` go from device to device."""
         from oarlock.ranks.device_sums import DeviceProgram
 
         def meet(deed: str) -> None:

@@ -2,12 +2,11 @@
 
 import time
 from abc import ABC, abstractmethod
-from typing import Any
 
 import numpy as np
 
-from oarlock.core import seeds
 from oarlock.core.columns import by_slot, from_slots
+from oarlock.core.device_seeds import seeds_for
 from oarlock.core.protocols import Environments, Policy
 from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
@@ -21,7 +20,7 @@ class Collector(ABC):
 
     envs: Environments
     stepped: SteppedEnvironments | None = None  # the same, if they step in Python, and so have wrappers and tasks
-    _seeds: Any = seeds  # or `device_seeds`
+    _seeds = seeds_for(on_device=False)
 
     def __init__(self, policy: Policy, slots: Slots, seed: int, stopwatch: Stopwatch) -> None:
         self._policy, self._slots, self._seed, self._seconds = policy, slots, seed, stopwatch.seconds

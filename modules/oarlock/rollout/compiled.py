@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oarlock.core import device_seeds, seeds
+from oarlock.core import seeds
+from oarlock.core.device_seeds import seeds_for
 from oarlock.core.protocols import Policy
 from oarlock.core.slots import Slots
 from oarlock.core.stopwatch import Stopwatch
@@ -30,7 +31,7 @@ class CompiledCollector(Collector):
     ) -> None:
         super().__init__(policy, slots, seed, stopwatch)
         self.envs, self._on_device = envs, on_device
-        self._seeds = device_seeds if on_device else seeds
+        self._seeds = seeds_for(on_device)
         self._compiled_steps = compiled(self._pure_steps)
 
     def _roll_out(self, params: Params, keys: np.ndarray) -> tuple[Rollout, float]:

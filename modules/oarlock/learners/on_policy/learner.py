@@ -4,7 +4,7 @@ import jax
 import numpy as np
 from jax.stages import Lowered
 
-from oarlock.core import device_seeds, seeds
+from oarlock.core.device_seeds import seeds_for
 from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
 from oarlock.core.types import Array, Metrics, Params, Rollout, State
@@ -130,7 +130,7 @@ class OnPolicyLearner(MethodLearner[OnPolicyMethod]):
         settings, seed, columns = self.settings, self.context.seed, self.context.slots.columns
         times = np.arange(settings.rollout_steps)[:, None]
         on_device = isinstance(rollout.reward, jax.Array)
-        key_data = device_seeds.key_data if on_device else seeds.key_data
+        key_data = seeds_for(on_device).key_data
         return Inputs(
             rollout=self._feed.send(rollout),
             constants=self._constants(progress),

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from oarlock.core import device_seeds, seeds
+from oarlock.core.device_seeds import seeds_for
 from oarlock.core.errors import OarlockError
 from oarlock.core.slots import Rows, Slots
 from oarlock.core.types import Array, Tree
@@ -50,9 +50,8 @@ class MinibatchSampler:
     def draw(self, iteration: int, on_device: bool = False) -> Array:
         """An iteration's random numbers [epoch, minibatch, segment]. Here, they are the segments' first rows."""
         counters = self._epochs(iteration), self._slots.ids[:, None], np.arange(self._per_slot)
-        if on_device:
-            return self._compiled_deal(device_seeds.order(self._seed, "shuffle", *counters))
-        return self._deal(seeds.order(self._seed, "shuffle", *counters))
+        order = seeds_for(on_device).order(self._seed, "shuffle", *counters)
+        return self._compiled_deal(order) if on_device else self._deal(order)
 
     def choose(self, draws: Array, advantage: Array, valid: Array, correction: Array | float) -> tuple[Array, Array]:
         """The rows [..., minibatch, row] that `draws` stand for, and their importance weights."""
