@@ -114,7 +114,13 @@ def test_the_compiled_loop_refuses_actions_that_are_transposed(monkeypatch):
         collector.collect({}, 3)
 
 
-def test_the_compiled_loop_names_a_bad_number(monkeypatch):
+@pytest.fixture
+def own_step(monkeypatch):
+    """So that a task can be patched after it is made."""
+    monkeypatch.setattr("oarlock.envs.vector.simulators.quick_step", lambda env: None)
+
+
+def test_the_compiled_loop_names_a_bad_number(monkeypatch, own_step):
     collector = worker("Pendulum-v1")
     monkeypatch.setattr("gymnasium.envs.classic_control.PendulumEnv._get_obs", lambda _: np.full(3, np.nan, "f4"))
     with pytest.raises(OarlockError, match="slot 0 gave nan in its observation at its step 1"):
@@ -127,7 +133,7 @@ def test_a_wrapper_that_comes_with_the_id_keeps_the_call_for_each_step(monkeypat
     assert not isinstance(worker("Pendulum-v1"), LoopedCollector)
 
 
-def test_simulators_keep_their_tiniest_numbers_in_the_compiled_loop(monkeypatch):
+def test_simulators_keep_their_tiniest_numbers_in_the_compiled_loop(monkeypatch, own_step):
     collector, tiny = worker("Pendulum-v1"), np.full(3, 1e-20, "f4")
     monkeypatch.setattr("gymnasium.envs.classic_control.PendulumEnv._get_obs", lambda _: tiny * tiny)
     assert collector.collect({}, 2).next_obs["vector"].all()

@@ -33,7 +33,7 @@ struct ActionScale {
   }
 };
 
-// A MuJoCo robot that runs forward, for envs/locomotion.py. The arrays are the simulator's own, but for `obs`.
+// A MuJoCo robot that runs forward, for envs/quick/locomotion.py. The arrays are the simulator's own, but for `obs`.
 struct Runner {
   py::object simulate;
   Contiguous<double> controls, positions, velocities;

@@ -14,7 +14,7 @@ from oarlock.envs.boundary import Checked, Place, info_field, step_all
 from oarlock.envs.carryover import Carryover, statistics_in
 from oarlock.envs.episodes import Plan
 from oarlock.envs.infos import InfoReducer, numbers_in
-from oarlock.envs.locomotion import quick_step
+from oarlock.envs.quick.choice import quick_step
 
 _HEARTBEAT_SECONDS = 0.05
 _OF_EACH_AGENT = {"acting": bool, "first": bool, "reward": float, "terminated": bool, "truncated": bool}

@@ -4,7 +4,7 @@ import pytest
 
 import jobs
 from oarlock.envs import registry
-from oarlock.envs.locomotion import quick_step
+from oarlock.envs.quick.choice import quick_step
 
 TASKS = ["HalfCheetah-v5", "Hopper-v5", "Walker2d-v5"]
 
@@ -33,9 +33,40 @@ def test_the_quick_step_gives_gymnasiums_own_numbers(name):
     assert endings == ({"truncated"} if name == "HalfCheetah-v5" else {"terminated", "truncated"})
 
 
-def test_a_changed_task_keeps_its_own_step():
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("CartPole-v1", {}),
+        ("CartPole-v1", {"length": np.float32(0.7), "x_threshold": 0.1}),
+        ("CartPole-v1", {"kinematics_integrator": "implicit"}),
+        ("Pendulum-v1", {}),
+        ("Pendulum-v1", {"m": np.float32(0.3), "l": 1.3, "max_speed": 3, "max_torque": 1.5}),
+    ],
+)
+def test_a_quick_classic_task_has_gymnasiums_own_state(name, changes):
+    ours, theirs = (make(name, max_episode_steps=25) for _ in range(2))
+    step, endings = quick_step(ours), set()
+    theirs.action_space.seed(0)
+    for episode in range(60):
+        for env in (ours, theirs):
+            vars(env.unwrapped).update(changes)
+            env.reset(seed=episode)
+        flags = [False, False]
+        while not any(flags):
+            obs, reward, *flags, info = theirs.step(action := theirs.action_space.sample())
+            our_obs, *rest = step(action)
+            assert (our_obs.tobytes(), rest) == (obs.tobytes(), [reward, *flags, info])
+            assert ours.unwrapped.state.tobytes() == theirs.unwrapped.state.tobytes()
+        endings.add("terminated" if flags[0] else "truncated")
+    assert endings == ({"truncated"} if name == "Pendulum-v1" else {"terminated", "truncated"})
+
+
+def test_a_changed_task_keeps_its_own_step(monkeypatch):
+    monkeypatch.setattr("gymnasium.envs.classic_control.PendulumEnv._get_obs", lambda _: np.zeros(3, "f4"))
+    assert not quick_step(make("Pendulum-v1"))
     assert not quick_step(make("Hopper-v5", ctrl_cost_weight=1.0))
     assert not quick_step(gymnasium.wrappers.ClipReward(make("Hopper-v5"), 0, 1))
+    assert not quick_step(make("CartPole-v1", sutton_barto_reward=True))
     assert not quick_step(make("Ant-v5"))
 
 
@@ -51,8 +82,8 @@ def test_arguments_that_an_entry_point_gives_count_as_a_change():
 def test_training_uses_the_quick_step_and_collects_the_same(monkeypatch):
     theirs = jobs.collector("Hopper-v5", "env.wrappers=[{_target_:gymnasium.Wrapper}]")
     expected = theirs.collect({}, 100)
-    monkeypatch.delattr("gymnasium.envs.mujoco.hopper_v5.HopperEnv.step")
     ours = jobs.collector("Hopper-v5")
+    monkeypatch.delattr("gymnasium.envs.mujoco.MujocoEnv.do_simulation")
     rollout = ours.collect({}, 100)
     np.testing.assert_array_equal(rollout.next_obs["vector"], expected.next_obs["vector"])
     np.testing.assert_array_equal(rollout.reward, expected.reward)

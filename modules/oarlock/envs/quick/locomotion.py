@@ -1,35 +1,27 @@
-"""A quicker `step` for Gymnasium's HalfCheetah, Hopper and Walker2d, which gives the very same numbers.
-
-A third of their own step is NumPy calls on a few numbers each. This one uses plain floats and the native helper.
-The formulas and constants are those of v5 with its default arguments, and Gymnasium gives a task a new version if they
-change.
-"""
+"""HalfCheetah, Hopper and Walker2d, with plain floats and the native helper around MuJoCo. Actions are float32."""
 
 import functools
 import math
-from collections.abc import Callable
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium.wrappers import TimeLimit
 
+from oarlock.envs.quick.stepper import Outcome, Stepper
 from oarlock.native.loading import helper
 
-Outcome = tuple[np.ndarray, float, bool, bool, dict[str, float]]
 
+class HalfCheetah(Stepper):
+    """A robot that cannot fall."""
 
-class _HalfCheetah:
     control_weight = 0.1
     speed_limit = math.inf  # the observed velocities are clipped to this
 
     def __init__(self, env: Any) -> None:
         import mujoco
 
-        robot, data = env.unwrapped, env.unwrapped.data
-        self._time_limit, self._dt = env, robot.dt
-        self._qpos, self._qvel = data.qpos.data, data.qvel.data
-        self._obs = np.zeros(robot.observation_space.shape, np.float32)
+        super().__init__(env)
+        robot, data = self._task, self._task.data
+        self._dt, self._qpos, self._qvel = robot.dt, data.qpos.data, data.qvel.data
         simulate = functools.partial(mujoco.mj_step, robot.model, data, robot.frame_skip)
         arrays = data.ctrl, data.qpos, data.qvel, self._obs
         self._move = helper().Runner(simulate, *arrays, self.control_weight, self.speed_limit).move
@@ -43,13 +35,10 @@ class _HalfCheetah:
         info = {"x_position": self._qpos[0], "x_velocity": speed, "reward_forward": speed, "reward_ctrl": -cost}
         return self._obs, speed - cost, False, self._count_step(), info
 
-    def _count_step(self) -> bool:
-        """Count a step towards the time limit. Whether that is reached."""
-        self._time_limit._elapsed_steps += 1
-        return bool(self._time_limit._elapsed_steps >= self._time_limit._max_episode_steps)
 
+class Walker2d(HalfCheetah):
+    """A robot that must stay upright."""
 
-class _Walker2d(_HalfCheetah):
     control_weight = 1e-3
     speed_limit = 10
 
@@ -76,26 +65,9 @@ class _Walker2d(_HalfCheetah):
         return bool(0.8 < height < 2 and -1 < angle < 1)
 
 
-class _Hopper(_Walker2d):
+class Hopper(Walker2d):
+    """A robot that must stay upright, within narrower limits."""
+
     def _is_healthy(self) -> bool:
         height, angle = self._qpos[1:3]
         return bool(height > 0.7 and -0.2 < angle < 0.2 and max(map(abs, (*self._qpos[2:], *self._qvel))) < 100)
-
-
-_BY_MODULE = {
-    "gymnasium.envs.mujoco.half_cheetah_v5": _HalfCheetah,
-    "gymnasium.envs.mujoco.hopper_v5": _Hopper,
-    "gymnasium.envs.mujoco.walker2d_v5": _Walker2d,
-}
-
-
-def quick_step(env: gymnasium.Env) -> Callable[[np.ndarray], Outcome] | None:
-    """What may stand in for `env.step`, or None for any other task, and for one with arguments or further wrappers.
-
-    It takes float32 actions. Its observation is float32 too, and the next step overwrites it.
-    """
-    if type(env) is not TimeLimit or not (kind := _BY_MODULE.get(type(env.env).__module__)):
-        return None
-    spec = env.env.spec  # an entry point of the user's own may have given arguments that the spec does not show
-    is_default = spec and not spec.kwargs and str(spec.entry_point).partition(":")[0] in _BY_MODULE
-    return kind(env).step if helper() and is_default else None
