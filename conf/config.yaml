@@ -10,6 +10,7 @@ seed: 0  # every random number follows from it
 total_steps: 1_000_000  # environment steps of the whole job
 schedule_steps: null  # the span of all schedules; null is total_steps, also when a resume raises that
 scale_with_ranks: false  # true reads env.count, batch sizes and buffer sizes as per rank
+shards: null  # N gives the same bits on any number of ranks up to N, at some cost in speed; it must divide env.count
 run_dir: null  # null is runs/<env>/<agent>/<time>-<short id>
 resume: false  # go on from run_dir's newest whole checkpoint, with its saved config as the base
 trust: false  # true, if typed, imports modules that lie in the run or the models being opened, too

@@ -6,12 +6,15 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from oarlock.core import seeds
+from oarlock.core.protocols import Communicator
+from oarlock.core.types import Array
 
 
 class Rows(NamedTuple):
-    """A rank's rows of some minibatches. All shapes [updates, width]."""
+    """A rank's rows of some minibatches, shard after shard if it has any. All shapes [updates, width]."""
 
     number: np.ndarray  # unique among all updates' rows, and the same on any number of ranks
     column: np.ndarray  # the position of the row's slot among this rank's slots
@@ -20,16 +23,55 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True)
 class Slots:
-    """The job's `count` environment slots, dealt round-robin to `ranks` ranks, as seen from `rank`."""
+    """The job's `count` environment slots, dealt round-robin to `ranks` ranks, as seen from `rank`.
+
+    With `shards`, which divides `count`, the slots are dealt to the shards, and the shards to the ranks.
+    """
 
     count: int
     rank: int = 0
     ranks: int = 1
     agents_per_env: int = 1  # the agents of each slot
+    shards: int | None = None
 
     @cached_property
     def ids(self) -> np.ndarray:
-        return np.arange(self.rank, self.count, self.ranks)
+        return np.flatnonzero(self.holder(np.arange(self.count)) == self.rank)
+
+    def holder(self, slots: np.ndarray) -> np.ndarray:
+        """The rank of each of some slots."""
+        return slots % (self.shards or self.count) % self.ranks
+
+    @cached_property
+    def parts(self) -> tuple["Slots", ...]:
+        """Each of this rank's shards, as a rank that held it alone would see it. Without shards, just these slots."""
+        if not self.shards:
+            return (self,)
+        own = range(self.rank, self.shards, self.ranks)
+        return tuple(Slots(self.count, shard, self.shards, self.agents_per_env) for shard in own)
+
+    def by_part(self, x: Array, axis: int = 0) -> Array:
+        """From an array with this rank's columns on an `axis`, to [part, ...] with each part's columns there.
+
+        The axis may also hold the flattened [time, column].
+        """
+        before, after = x.shape[:axis], x.shape[axis + 1 :]
+        own = x.shape[axis] // len(self.parts)
+        laps = x.reshape(*before, own // self.agents_per_env, len(self.parts), self.agents_per_env, *after)
+        return laps.__array_namespace__().moveaxis(laps, axis + 1, 0).reshape(len(self.parts), *before, own, *after)
+
+    def split(self, x: Array) -> list[Array]:
+        """An array [time, column, ...] as one for each part."""
+        return list(self.by_part(x, axis=1)) if self.shards else [x]
+
+    def total(self, comm: Communicator, sums: ArrayLike) -> np.ndarray:
+        """A collective outside compiled code: the job's total of `sums` [part, ...], in the order of the shards."""
+        sums = np.asarray(sums)
+        if not self.shards:
+            return comm.host_sum(sums[0])
+        placed = np.zeros((self.shards, *sums.shape[1:]))
+        placed[self.rank :: self.ranks] = sums
+        return comm.host_sum(placed).sum(axis=0)
 
     @cached_property
     def columns(self) -> np.ndarray:
@@ -42,7 +84,7 @@ class Slots:
     def deal(self, first_update: int, updates: int, batch_size: int) -> Rows:
         """Row j of update u belongs to slot (u * batch_size + j) mod count. The width is the same for all updates."""
         start = (first_update + np.arange(updates))[:, None] * batch_size
-        return self._rows(start, batch_size, _width(self, batch_size, math.gcd(batch_size, self.count)))
+        return self._rows(start, batch_size, math.gcd(batch_size, self.count))
 
     def deal_unaligned(self, first_update: int, updates: int, batch_size: int, seed: int) -> Rows:
         """As `deal`, but a minibatch that is too small to reach every slot begins at a random one.
@@ -53,13 +95,13 @@ class Slots:
             return self.deal(first_update, updates, batch_size)
         update = (first_update + np.arange(updates))[:, None]
         start = 2 * self.count * update + (seeds.uniform(seed, "first slot", update) * self.count).astype(int)
-        return self._rows(start, batch_size, _width(self, batch_size, 1))
+        return self._rows(start, batch_size, 1)
 
-    def _rows(self, start: np.ndarray, batch_size: int, width: int) -> Rows:
-        j = _positions(self, start, batch_size)[:, :width]
+    def _rows(self, start: np.ndarray, batch_size: int, spacing: int) -> Rows:
+        j = np.hstack([_positions(x, start, batch_size)[:, : _width(x, batch_size, spacing)] for x in self.parts])
         valid = j < batch_size
         number = start + np.where(valid, j, 0)
-        return Rows(number, np.where(valid, number % self.count // self.ranks, 0), valid)
+        return Rows(number, np.where(valid, self.ids.searchsorted(number % self.count), 0), valid)
 
 
 def _positions(slots: Slots, start: np.ndarray, batch_size: int) -> np.ndarray:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import jax
 import numpy as np
+import threadpoolctl
 
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
@@ -63,9 +64,12 @@ class Context:
         key_data = seeds.key_data(self.seed, "weights", 0)[0]
         shapes = jax.eval_shape(draw, key_data)
         size = sum(like.size * like.dtype.itemsize for like in jax.tree.leaves(shapes))
-        self.require_memory(0, "The networks, as they train,", "the networks' sizes", _COPIES_OF_WEIGHTS * size)
+        copies = _COPIES_OF_WEIGHTS + len(self.slots.parts) - 1  # each shard has a gradient
+        self.require_memory(0, "The networks, as they train,", "the networks' sizes", copies * size)
         if self.comm.rank == 0:
-            weights = jax.jit(draw, compiler_options={"xla_backend_optimization_level": 0})(key_data)
+            program = jax.jit(draw, compiler_options={"xla_backend_optimization_level": 0}).lower(key_data).compile()
+            with threadpoolctl.threadpool_limits(1 if self.slots.shards else None):  # for LAPACK's rounding
+                weights = jax.block_until_ready(program(key_data))
         else:
             weights = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
         leaves, structure = jax.tree.flatten(weights)

@@ -13,7 +13,7 @@ from oarlock.core.errors import OarlockError
 from oarlock.core.progress import Progress
 from oarlock.core.protocols import Agent
 from oarlock.core.types import Metrics, Observation, Params, Rollout, Tree
-from oarlock.learners import objectives
+from oarlock.learners import objectives, shard_check
 from oarlock.learners.batch_norm import explaining_running_statistics
 from oarlock.learners.context import Context
 from oarlock.learners.method import Method
@@ -53,6 +53,7 @@ class MethodLearner(Agent, Generic[MethodT]):
     ) -> None:
         self.context, self.method, self._reward_clip = context, method, settings.reward_clip
         self.steps_per_turn, self.grad_steps, self.info_fields = settings.rollout_steps, 0, {}
+        self._has_checked_shards = False
 
         example = context.task.observations.zeros(1)
         critic_only = settings.critic_only or (context.task.functional and context.task.functional.privileged)
@@ -128,6 +129,14 @@ class MethodLearner(Agent, Generic[MethodT]):
         if self.method.preprocessor.encoder:
             needed *= _CONVOLUTION_FACTOR
         self.context.require_memory(max(0, needed) / len(self.context.slots), what, keys)
+
+    def _check_shards(self, update: Callable, arguments: tuple, rollout: Rollout, progress: Progress) -> None:
+        """Before a launch's first `update(*arguments)`, warn if the kernels break the promise of `shards`."""
+        if self.context.slots.shards and not self._has_checked_shards:
+            self._has_checked_shards = True
+            shard_check.check_update(self.context, update, *arguments)
+            if not self.context.task.dataset:
+                shard_check.check_acting(self.context, self.policy, self.policy_params(progress), rollout)
 
     def _after_update(self, metrics: Metrics) -> Metrics:
         logged = self.method.after_update(metrics)

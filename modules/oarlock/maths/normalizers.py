@@ -1,6 +1,6 @@
 """Running statistics of all ranks' data, and scaling by them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -23,12 +23,14 @@ def no_moments(shape: tuple[int, ...]) -> Moments:
     return {"count": np.zeros(()), "mean": np.zeros(shape), "variance": np.ones(shape)}
 
 
-def merge(comm: Communicator, moments: Mapping[str, Moments], data: Mapping[str, Array]) -> dict[str, Moments]:
-    """Add every rank's new rows `data[name]` to `moments[name]`, in one collective."""
+def merge(
+    comm: Communicator, slots: Slots, moments: Mapping[str, Moments], data: Mapping[str, Sequence[Array]]
+) -> dict[str, Moments]:
+    """Add every rank's new rows to `moments[name]`, in one collective. `data[name]` has them by `slots.parts`."""
     if not moments:
         return {}
-    local = [_sums_around(old["mean"], data[name]) for name, old in moments.items()]
-    pooled = comm.host_sum(np.concatenate([sums.reshape(3, -1) for sums in local], axis=1))
+    local = [[_sums_around(old["mean"], x).reshape(3, -1) for x in data[name]] for name, old in moments.items()]
+    pooled = slots.total(comm, np.concatenate(local, axis=-1))
     ends = np.cumsum([old["mean"].size for old in moments.values()])
 
     merged = {}
@@ -67,9 +69,11 @@ def _sums_on_device(mean: Array, rows: Array) -> Array:
     return jnp.stack([jnp.full_like(mean, len(rows)), distances.sum(0), jnp.square(distances).sum(0)])
 
 
-def _valid_steps(x: Array, valid: Array) -> Array:
-    """From [time, column, ...] to [step, ...]. An array on a device stays there."""
-    return x.reshape(-1, *x.shape[2:]) if valid.all() else x[valid]
+def _valid_steps(slots: Slots, x: Array, valid: Array) -> list[Array]:
+    """From [time, column, ...] to [step, ...] for each of `slots.parts`. An array on a device stays there."""
+    if valid.all():
+        return [own.reshape(-1, *x.shape[2:]) for own in slots.split(x)]
+    return [own[counts] for own, counts in zip(slots.split(x), slots.split(valid), strict=True)]
 
 
 def _group(part: str) -> str:
@@ -95,15 +99,17 @@ def observation_moments(example: Observation) -> dict[str, Moments]:
 
 
 def observe(
-    comm: Communicator, moments: dict[str, Moments], rollout: Rollout, raw_clip: float | None = None
+    comm: Communicator, slots: Slots, moments: dict[str, Moments], rollout: Rollout, raw_clip: float | None = None
 ) -> dict[str, Moments]:
     """Add every rank's observations in a rollout to the running statistics, and return those. It is a collective."""
-    valid, xp = rollout.valid, rollout.valid.__array_namespace__()
-    data = {
-        group: xp.concatenate([_valid_steps(x, valid) for part, x in rollout.obs.items() if _group(part) == group])
-        for group in moments
-    }
-    return merge(comm, moments, {group: x.clip(-raw_clip, raw_clip) if raw_clip else x for group, x in data.items()})
+    xp = rollout.valid.__array_namespace__()
+
+    def rows(group: str) -> list[Array]:
+        members = [_valid_steps(slots, x, rollout.valid) for part, x in rollout.obs.items() if _group(part) == group]
+        joined = [xp.concatenate(own) for own in zip(*members, strict=True)]
+        return [x.clip(-raw_clip, raw_clip) for x in joined] if raw_clip else joined
+
+    return merge(comm, slots, moments, {group: rows(group) for group in moments})
 
 
 def spread(moments: Moments) -> Array:
@@ -159,14 +165,14 @@ class ReturnScaler:
             scaled = rollout.first.__array_namespace__().asarray(rollout.reward, np.float64) / spread(self.moments)
             return scaled.clip(-REWARD_CLIP, REWARD_CLIP).astype(np.float32)
 
-    def observe(self, rollout: Rollout) -> Array:
-        """A collective: add the rollout's rewards to the statistics. Return the discounted returns at its steps."""
+    def observe(self, rollout: Rollout) -> list[Array]:
+        """A collective: add the rollout's rewards to the statistics. Return its discounted returns, in some arrays."""
         with jax.enable_x64():
             accumulate = _returns_on_device if isinstance(rollout.first, jax.Array) else _returns_on_host
             self._returns, returns = accumulate(self._returns, rollout.reward, rollout.first, self._gamma)
-            returns = _valid_steps(returns, rollout.valid)
-        self.moments = merge(self._comm, {"return": self.moments}, {"return": returns})["return"]
-        return returns
+            parts = _valid_steps(self._slots, returns, rollout.valid)
+        self.moments = merge(self._comm, self._slots, {"return": self.moments}, {"return": parts})["return"]
+        return parts
 
     def state(self) -> State:
         """The statistics, and the discounted return of each environment's running episode."""
@@ -205,7 +211,7 @@ class BoundedReturnScaler:
     def observe(self, rollout: Rollout) -> None:
         """A collective: add the rollout's rewards to the statistics."""
         by_rank = np.zeros(self._comm.size)  # a sum is much quicker than a gather
-        by_rank[self._comm.rank] = np.abs(self._returns.observe(rollout)).max(initial=self._largest)
+        by_rank[self._comm.rank] = np.abs(np.concatenate(self._returns.observe(rollout))).max(initial=self._largest)
         self._largest = float(self._comm.host_sum(by_rank).max())
 
     def state(self) -> State:

@@ -6,13 +6,18 @@
 #include "arithmetic.h"
 #include "collectives.h"
 #include "gil.h"
+#include "products.h"
 #include "stepper.h"
+#include "sums.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace ffi = xla::ffi;
 
 using Floats = ffi::Buffer<ffi::F32>;
+using Matrices = ffi::BufferR3<ffi::F32>;
 using Handle = ffi::BufferR0<ffi::U32>;
+
+constexpr size_t kWorthAThread = 1 << 22;  // multiplications, which take about 100 microseconds
 
 template <typename Call>
 ffi::Error reporting_errors(Call call) {
@@ -41,6 +46,42 @@ ffi::Error step(ffi::AnyBuffer actions, Handle handle, ffi::Result<Floats> recor
   });
 }
 
+// result [batch, rows, columns] = left times right, each of which is stored as it is or transposed.
+ffi::Future multiply(ffi::ThreadPool pool, Matrices left, Matrices right, ffi::Result<Matrices> result,
+                     bool left_is_transposed, bool right_is_transposed) {
+  auto view = [](Matrices stored, bool is_transposed) {
+    size_t width = stored.dimensions()[2];
+    return is_transposed ? Matrix{stored.typed_data(), 1, width} : Matrix{stored.typed_data(), width, 1};
+  };
+  auto shape = result->dimensions();
+  size_t batch = shape[0], rows = shape[1], columns = shape[2], depth = left.dimensions()[left_is_transposed ? 1 : 2];
+  Product first{view(left, left_is_transposed), view(right, right_is_transposed), result->typed_data(),
+                rows, depth, columns};
+
+  size_t parts = batch * rows * depth * columns / kWorthAThread;
+  parts = parts < 2 ? 1 : std::min<size_t>(parts, std::max<int64_t>(pool.num_threads(), 1));
+  ffi::CountDownPromise promise(parts);
+  ffi::Future done(promise);
+  for (size_t part = parts; part-- > 0;) {
+    auto work = [=]() mutable {
+      multiply_rows(first, batch * rows * part / parts, batch * rows * (part + 1) / parts);
+      promise.CountDown();
+    };
+    part ? pool.Schedule(std::move(work)) : work();
+  }
+  return done;
+}
+
+ffi::Error sum_axis(Matrices terms, ffi::Result<Floats> totals) {
+  auto shape = terms.dimensions();
+  sum_middle_axis(terms.typed_data(), totals->typed_data(), shape[0], shape[1], shape[2]);
+  return ffi::Error::Success();
+}
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(kMultiply, multiply,
+                              ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Matrices>().Arg<Matrices>().Ret<Matrices>()
+                                  .Attr<bool>("left_is_transposed").Attr<bool>("right_is_transposed"));
+XLA_FFI_DEFINE_HANDLER_SYMBOL(kSumAxis, sum_axis, ffi::Ffi::Bind().Arg<Matrices>().Ret<Floats>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(kSum, sum, ffi::Ffi::Bind().Arg<Floats>().Arg<Handle>().Ret<Floats>().Ret<Handle>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(kStep, step,
                               ffi::Ffi::Bind().Arg<ffi::AnyBuffer>().Arg<Handle>().Ret<Floats>().Ret<Handle>());
@@ -74,7 +115,10 @@ PYBIND11_MODULE(MODULE_NAME, module) {
   using namespace py::literals;
 
   module.attr("handlers") = py::dict("sum"_a = py::capsule(reinterpret_cast<void*>(kSum)),
-                                     "step"_a = py::capsule(reinterpret_cast<void*>(kStep)));
+                                     "step"_a = py::capsule(reinterpret_cast<void*>(kStep)),
+                                     "multiply"_a = py::capsule(reinterpret_cast<void*>(kMultiply)),
+                                     "sum_axis"_a = py::capsule(reinterpret_cast<void*>(kSumAxis)));
+  module.attr("can_multiply") = best_multiply() != nullptr;
 
   py::class_<Node>(module, "Node")
       .def(py::init(&node_in), py::keep_alive<1, 2>())

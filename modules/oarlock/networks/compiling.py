@@ -7,6 +7,7 @@ from typing import Any, cast
 import jax
 
 from oarlock.core.protocols import Communicator, DeviceCommunicator
+from oarlock.native import invariant
 
 # XLA would erase `optimization_barrier` before it fuses, and then draw the same random numbers again for each use.
 _KEEP_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}
@@ -18,7 +19,8 @@ def compiled(function: Callable, has_long_sums: bool = False) -> Any:
     """`jax.jit` with the XLA options that are quickest on a CPU for the programs that run at every step."""
     if jax.default_backend() != "cpu":
         return jax.jit(function)
-    options = _KEEP_BARRIERS if has_long_sums else _KEEP_BARRIERS | _LIBRARY_FOR_PRODUCTS_ONLY
+    uses_library = has_long_sums and not invariant.in_use.value
+    options = _KEEP_BARRIERS if uses_library else _KEEP_BARRIERS | _LIBRARY_FOR_PRODUCTS_ONLY
     return jax.jit(function, compiler_options={name: x for name, x in options.items() if _is_known(name, x)})
 
 

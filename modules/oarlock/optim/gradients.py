@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 
 from oarlock.core.protocols import Communicator
 from oarlock.core.types import Array, Loss, Params, Tree
+from oarlock.ranks.sharded import Sharded
 
 
 class Gradients(NamedTuple):
@@ -23,6 +24,8 @@ class Gradients(NamedTuple):
 
 def sum_over_ranks(comm: Communicator, tree: Tree) -> Tree:
     """Sum a tree of float32 arrays with one allreduce, inside compiled code."""
+    if isinstance(comm, Sharded):
+        return comm.sum_tree(tree)
     if comm.size == 1:
         return tree
     flat, unflatten = ravel_pytree(tree)
@@ -31,7 +34,7 @@ def sum_over_ranks(comm: Communicator, tree: Tree) -> Tree:
 
 def differentiable_sum(comm: Communicator, x: Array) -> Array:
     """Sum a float32 array over the ranks, inside a loss. Its gradient is summed too, as every rank's loss uses it."""
-    if comm.size == 1:
+    if comm.size == 1 and not isinstance(comm, Sharded):
         return x
 
     @jax.custom_vjp
@@ -89,11 +92,10 @@ def accumulated_gradients(
 
         gradients, terms = jax.grad(total, has_aux=True)(params)
         names[:] = terms.metrics
-        flat = {name: ravel_pytree(gradient)[0] for name, gradient in gradients.items()}
         metrics = [jnp.broadcast_to(metric, valid.shape) for metric in terms.metrics.values()]
         sums = jnp.sum(counted(jnp.stack([*metrics, valid != 0], dtype=jnp.float32), valid), axis=1)
         batch_stats = jax.tree.map(lambda statistic: statistic * sums[-1], terms.batch_stats)
-        return (flat, sums, batch_stats), dict(zip(names, metrics, strict=True))
+        return (gradients, sums, batch_stats), dict(zip(names, metrics, strict=True))
 
     first = jax.tree.map(lambda x: x[0], (pieces, valid))
     if len(valid) == 1:
@@ -101,7 +103,8 @@ def accumulated_gradients(
     else:
         zeros, by_row = jax.tree.map(jnp.zeros_like, jax.eval_shape(summed, *first)[0]), {}
         totals = jax.lax.scan(lambda sums, x: (optax.tree.add(sums, summed(*x)[0]), None), zeros, (pieces, valid))[0]
-    flat, sums, batch_stats = sum_over_ranks(comm, totals)
+    gradients, sums, batch_stats = sum_over_ranks(comm, totals)
+    flat = {name: ravel_pytree(gradient)[0] for name, gradient in gradients.items()}
     scale = 1 / jnp.where(sums[-1] > 0, sums[-1], 1.0)
     flat, means, batch_stats = jax.tree.map(lambda total: total * scale, (flat, sums[:-1], batch_stats))
     return Gradients(flat, dict(zip(names, means, strict=True)), batch_stats, by_row)

@@ -116,6 +116,22 @@ class MpiCommunicator:
         self._sum(local, total, f"sums {total.size} numbers with host_sum")
         return total
 
+    def combine(self, rows: np.ndarray, counts: list[int], add: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """A collective for calls from compiled code: `add(all ranks' rows)`, where each has `counts[rank]` rows.
+
+        Each rank adds a share of the columns, so no rank ever holds all the numbers.
+        """
+        self._agree(f"combines {counts} rows of {rows.shape[1]} numbers")
+        shares = np.array_split(rows, self.size, axis=1)
+        widths = np.array([share.shape[1] for share in shares])
+        sent = np.concatenate([share.ravel() for share in shares])
+        received = np.empty((sum(counts), widths[self.rank]), rows.dtype)
+        to_each, from_each = len(rows) * widths, np.array(counts) * widths[self.rank]
+        self._wait(self._comm.Ialltoallv([sent, to_each], [received, from_each]).Test)
+        own, total = add(received), np.empty_like(rows[0])
+        self._wait(self._comm.Iallgatherv(own, [total, widths]).Test)
+        return total
+
     def gather(self, value: Any) -> list[Any]:
         self._finish_compiled_sums()
         self._agree("gathers a value")

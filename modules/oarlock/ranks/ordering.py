@@ -5,7 +5,9 @@ differ between ranks with unequal shares of the environments. Barriers and side 
 but data does. So each sum takes a token from the sum before it, and passes it on.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import jax
@@ -21,6 +23,8 @@ except ImportError:  # it is experimental, and a copy in host memory serves too
     buffer_callback = None  # type: ignore[assignment]
 
 Allreduce = Callable[[np.ndarray, np.ndarray], None]  # writes the sum of all ranks' first array into the second
+
+_is_ordered_by_caller = ContextVar("_is_ordered_by_caller", default=False)
 
 
 class OrderedSum:
@@ -65,12 +69,23 @@ class OrderedSum:
         return self._pass_on(*io_callback(add, _shapes(local, token), local, token))
 
     def _pass_on(self, total: Array, token: Array) -> Array:
-        pass_on(self._token, token)
+        if not _is_ordered_by_caller.get():
+            pass_on(self._token, token)
         return total
 
     def wait(self) -> None:
         """Return once all the sums that were started have been made. A GPU runs behind the Python that drives it."""
         jax.effects_barrier()
+
+
+@contextmanager
+def ordered_by_caller() -> Iterator[None]:
+    """Within this block, sums leave their token alone, since each one's data follows from the sum before it."""
+    before = _is_ordered_by_caller.set(True)
+    try:
+        yield
+    finally:
+        _is_ordered_by_caller.reset(before)
 
 
 def pass_on(reference: Any, token: Array) -> None:

@@ -36,6 +36,9 @@ class Solo:
     def host_sum(self, values: ArrayLike) -> np.ndarray:
         return np.array(values, np.float64)
 
+    def combine(self, rows: np.ndarray, counts: list[int], add: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        return add(rows)
+
     def gather(self, value: Any) -> list[Any]:
         return [value]
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -48,6 +49,12 @@ class StandIn(Solo):
         total = super().host_sum(values)
         if not self._is_free:
             self._messages[total.nbytes] += 1
+        return total
+
+    def combine(self, rows: np.ndarray, counts: list[int], add: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        total = rows[0].copy()
+        if not self._is_free:
+            self._add_zeros(rows[0], total)
         return total
 
     def gather(self, value: Any) -> list[Any]:

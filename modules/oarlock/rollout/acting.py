@@ -1,6 +1,7 @@
 """A policy as one compiled call per step."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -10,8 +11,25 @@ from jax.flatten_util import ravel_pytree
 
 from oarlock.core import seeds
 from oarlock.core.protocols import Policy
-from oarlock.core.types import Array, Observation, Tree
+from oarlock.core.types import Array, Observation, Params, Tree
+from oarlock.native.invariant import by_rows
 from oarlock.networks.compiling import compiled
+
+
+@dataclass(frozen=True)
+class RowWise(Policy):
+    """A policy that, with `shards`, gives an environment the same bits however many others it acts for."""
+
+    policy: Policy
+
+    def initial_carry(self, n: int) -> Tree:
+        return self.policy.initial_carry(n)
+
+    def act(self, params: Params, carry: Tree, obs: Observation, first: Array, keys: Array, greedy: bool) -> Tree:
+        def of_rows(carry: Tree, obs: Observation, first: Array, keys: Array) -> Tree:
+            return self.policy.act(params, carry, obs, first, keys, greedy)
+
+        return by_rows(of_rows)(carry, obs, first, keys)
 
 
 class CompiledPolicy:

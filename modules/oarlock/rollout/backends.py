@@ -14,6 +14,7 @@ from oarlock.envs.vector.backends import open_stepped
 from oarlock.envs.vector.compiled import CompiledEnvironments
 from oarlock.envs.vector.idle import IdleEnvironments
 from oarlock.native.loading import helper
+from oarlock.rollout.acting import RowWise
 from oarlock.rollout.collector import Collector
 from oarlock.rollout.compiled import CompiledCollector
 from oarlock.rollout.looped import LoopedCollector
@@ -31,7 +32,7 @@ def open_collector(
     takes_device_rollouts: bool = False,
 ) -> Collector:
     """Make this rank's environments, which the caller must close, and the collector that suits them."""
-    acting = policy, slots, plan.seed, stopwatch
+    acting = RowWise(policy) if slots.shards else policy, slots, plan.seed, stopwatch
     if plan.task.dataset:
         return IdleCollector(*acting)
     if plan.task.settings.backend == "jax":

@@ -68,15 +68,16 @@ class Checkpoints:
 
         def write() -> None:
             slots = dict(zip(map(str, self._slots.ids), state.slots, strict=True))
-            write_tree(scratch / _shard(rank), slots | {_STAMP: name})
+            write_tree(scratch / _file_of(rank), slots | {_STAMP: name})
             if rank == 0:
                 write_tree(scratch / SHARED, state.shared | {_STAMP: name})
                 add_model(scratch)
 
         def commit() -> None:
-            for shard in range(self._comm.size):
-                _read_stamped(scratch / _shard(shard), [], name)
+            for writer in range(self._comm.size):
+                _read_stamped(scratch / _file_of(writer), [], name)
             index = {"format": FORMAT, "name": name, "timesteps": timesteps, "shards": self._comm.size}
+            index |= {"dealt_by": self._slots.shards} if self._slots.shards else {}
             write_json(scratch / INDEX, index | dict(notes))
             flush_to_disk(scratch)
             scratch.rename(self._folder / name)
@@ -129,13 +130,14 @@ class Checkpoints:
 
     def read(self, path: Path) -> Loaded:
         index = read_json(path / INDEX, FORMAT)
-        shards, name = index.get("shards"), index.get("name")  # before format 4 there was no name, nor any stamp
-        if not isinstance(shards, int) or shards < 1:
+        ranks, name = index.get("shards"), index.get("name")  # before format 4 there was no name, nor any stamp
+        if not isinstance(ranks, int) or ranks < 1:
             raise DamagedError(path / INDEX, "it does not count its shards")
         mine = self._slots.ids
+        writers = Slots(self._slots.count, ranks=ranks, shards=index.get("dealt_by")).holder(mine)
         slots: dict[str, Tree] = {}
-        for shard in set((mine % shards).tolist()):
-            slots |= _read_stamped(path / _shard(shard), list(map(str, mine[mine % shards == shard])), name)
+        for rank in set(writers.tolist()):
+            slots |= _read_stamped(path / _file_of(rank), list(map(str, mine[writers == rank])), name)
         shared = _read_stamped(path / SHARED, None, name)
         return Loaded(State(shared, [slots[str(slot)] for slot in mine]), index)
 
@@ -172,7 +174,7 @@ def _scratch_name() -> str:
     return f"{SCRATCH}-{secrets.token_hex(6)}"
 
 
-def _shard(rank: int) -> str:
+def _file_of(rank: int) -> str:
     return f"slots_{rank}.safetensors"
 
 

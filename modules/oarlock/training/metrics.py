@@ -47,12 +47,13 @@ class MetricsLogger:
         gauges: Sequence[Callable[[], Row]] = (),
         env_ids: Sequence[str] = ("",),
         reductions: Mapping[str, Reduction] | None = None,
+        takes_metrics: bool = True,
     ) -> None:
         """Every rank reads the `gauges` for each row. `env_ids` has the environment of each of a curriculum's tasks.
 
-        `reductions` are those of `log.info`.
+        `reductions` are those of `log.info`. Without `takes_metrics`, this rank's agent and hooks are not heard.
         """
-        self._reductions = reductions or {}
+        self._reductions, self._takes_metrics = reductions or {}, takes_metrics
         self._scoreboard, self._findings, self._gauges, self._env_ids = scoreboard, findings, gauges, env_ids
         self._sinks: Sequence[Sink] = ()
         self.last_row: dict[str, float] = {"epoch": 0, "timesteps": 0, "episodes": 0}
@@ -63,7 +64,7 @@ class MetricsLogger:
 
     def add_metrics(self, metrics: Metrics) -> None:
         """Add the mean of each of an agent's or a hook's metrics to this period's samples."""
-        for name, values in metrics.items():
+        for name, values in metrics.items() if self._takes_metrics else ():
             if np.size(values) and math.isfinite(mean := np.asarray(values).mean(dtype=float)):
                 self._samples[name if name.startswith("test/") else f"train/{name}"].append(mean)
 

@@ -61,7 +61,7 @@ def _rank_counts(overrides: list[str]) -> list[int]:
     alone, at_most = (build(load_config(overrides, n), "", Settings).env.count for n in (1, _MOST_RANKS))
     if alone != at_most:  # with scale_with_ranks, where each row is another job and must be timed
         return [1, 8, 64, _MOST_RANKS]
-    most = min(_MOST_RANKS, at_most)
+    most = min(_MOST_RANKS, _settings(overrides, 1).shards or at_most)
     return sorted({most, *(2**power for power in range(most.bit_length()))})
 
 

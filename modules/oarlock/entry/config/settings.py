@@ -65,6 +65,7 @@ class Settings:
     total_steps: Count
     schedule_steps: Count | None
     scale_with_ranks: bool
+    shards: Annotated[Count, Field(le=1024)] | None
     run_dir: Annotated[str, Field(min_length=1)] | None
     resume: bool
     trust: bool

@@ -25,9 +25,12 @@ from oarlock.evaluation.scoreboard import Scoreboard
 from oarlock.evaluation.suites import SuiteEvaluator
 from oarlock.learners import keys as agent_keys
 from oarlock.learners.context import Context
+from oarlock.learners.learner import MethodLearner
+from oarlock.native.invariant import invariant_kernels
 from oarlock.policies.locating import folder_of
 from oarlock.policies.saved import model_card
 from oarlock.ranks.placement import free_memory
+from oarlock.ranks.sharded import Sharded
 from oarlock.rollout.backends import open_collector
 from oarlock.rollout.collector import Collector
 from oarlock.stores.checkpoints import saved_in
@@ -72,12 +75,18 @@ class Reporting:
 def open_training(setup: Setup, stack: ExitStack) -> Training:
     """Make this rank's agent and environments. What must be closed goes on the `stack`."""
     settings, world, stopwatch = setup.settings, setup.job.world, Stopwatch()
+    if settings.shards:
+        stack.enter_context(invariant_kernels())
     task = _open_task(setup)
     plan = Plan(task, settings.seed, open_curriculum(settings.curriculum, task, world.heartbeat))
-    slots = Slots(settings.env.count, world.rank, world.size, task.agents_per_env)
+    slots = Slots(settings.env.count, world.rank, world.size, task.agents_per_env, settings.shards)
     context = _context(setup, task, slots)
     context.require_memory(instance_bytes(task, slots, world.heartbeat), "The environments", "env.count")
     own_agent = setup.algorithm.learner(context)
+    if settings.shards and not isinstance(own_agent, MethodLearner):
+        raise OarlockError(
+            f"shards needs the on-policy or the off-policy learner, and agent={context.agent_name} has its own."
+        )
     agent = with_defaults(own_agent, AgentDefaults)
 
     parent = None
@@ -130,8 +139,9 @@ def open_reporting(setup: Setup, training: Training, stack: ExitStack) -> Report
     monitor = Monitor(agent, world, job.placement.hosts, on_gpu=job.device != "cpu")
     gauges = [monitor.read, training.curriculum.columns] if training.curriculum else [monitor.read]
     of_episodes = training.plan.env_ids, training.plan.reductions
+    takes_metrics = world.rank == 0 or not settings.shards  # a mean of the ranks' copies would be rounded
     logger = MetricsLogger(
-        agent, world, training.stopwatch, settings.log.every, scoreboard, findings, gauges, *of_episodes
+        agent, world, training.stopwatch, settings.log.every, scoreboard, findings, gauges, *of_episodes, takes_metrics
     )
     models = Models(agent, scoreboard, findings, setup.dir / "models", training.card, settings.checkpoint.model_every)
     return Reporting(evaluator, filmed, suite, scoreboard, sharing, monitor, logger, models)
@@ -152,11 +162,11 @@ def _open_task(setup: Setup) -> Task:
 def _context(setup: Setup, task: Task, slots: Slots) -> Context:
     settings, world, placement = setup.settings, setup.job.world, setup.job.placement
     return Context(
-        comm=world,
+        comm=Sharded(world, slots.shards) if slots.shards else world,
         slots=slots,
         task=task,
         seed=settings.seed,
-        node_slots=sum(len(Slots(slots.count, rank, world.size)) for rank in placement.neighbours),
+        node_slots=sum(len(dataclasses.replace(slots, rank=rank)) for rank in placement.neighbours),
         node_memory=int(free_memory() * placement.node_share),
         total_steps=settings.total_steps,
         find_model=folder_of,

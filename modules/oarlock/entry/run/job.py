@@ -67,9 +67,8 @@ def run_job(
             from oarlock.ranks.programs import caching_programs
 
             stack.enter_context(caching_programs(world))
-            device = claim_device(
-                settings.device, world, placement.local_rank, settings.gpu_deterministic, settings.allreduce
-            )
+            allreduce = "host" if settings.shards else settings.allreduce
+            device = claim_device(settings.device, world, placement.local_rank, settings.gpu_deterministic, allreduce)
             from oarlock.entry.run import wiring
             from oarlock.entry.run.assembly import open_reporting, open_training
             from oarlock.entry.run.outputs import Job
@@ -91,6 +90,7 @@ def check_settings(settings: Settings, ranks: int) -> None:
             f"There are {ranks} ranks but only {settings.env.count} environments. Set env.count={ranks} or "
             "more, or scale_with_ranks=true to read counts and batch sizes as per rank."
         )
+    _check_shards(settings, ranks)
     if settings.resume and not settings.run_dir:
         raise OarlockError("resume=true needs run_dir, the folder of the run to go on with.")
     if settings.init_parts is not None and not settings.init_from:
@@ -103,6 +103,19 @@ def check_settings(settings: Settings, ranks: int) -> None:
         raise OarlockError("log.formats has wandb, which needs an extra: pip install '.[wandb]'.")
     if "wandb" in settings.log.formats:
         check_wandb_arguments(settings.wandb)
+
+
+def _check_shards(settings: Settings, ranks: int) -> None:
+    if not (shards := settings.shards):
+        return
+    if settings.scale_with_ranks:
+        raise OarlockError("scale_with_ranks=true makes a run depend on its ranks, which shards forbids. Drop one.")
+    if ranks > shards:
+        raise OarlockError(f"There are {ranks} ranks but only {shards} shards. Use at most {shards}, or raise shards.")
+    if settings.env.count % shards:
+        raise OarlockError(f"shards={shards} must divide env.count={settings.env.count}, as all shards have one shape.")
+    if settings.allreduce == "device":
+        raise OarlockError("shards needs its sums in a fixed order, which allreduce=device does not give. Use host.")
 
 
 def _checked_settings(world: World, overrides: Sequence[str]) -> Settings:

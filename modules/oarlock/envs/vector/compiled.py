@@ -15,6 +15,7 @@ from oarlock.envs.episodes import Plan
 from oarlock.envs.infos import InfoReducer, numbers_in, success_of
 from oarlock.envs.spaces.masks import require_legal
 from oarlock.envs.spaces.nested import leaf_at
+from oarlock.native.invariant import by_rows
 
 
 class Running(NamedTuple):
@@ -53,7 +54,7 @@ class CompiledEnvironments:
 
         Return the new state, the step's outcome, and a record of the endings, which `keep` takes stacked over time.
         """
-        outcome = jax.vmap(self._env.step)(
+        outcome = by_rows(jax.vmap(self._env.step))(
             seeds.as_keys(key_data[:, 0]), running.state, self._task.actions.to_env(action, jnp)
         )
         next_obs, telltales = self._converted(outcome.observation)
@@ -119,7 +120,7 @@ class CompiledEnvironments:
         pass
 
     def _begin(self, key_data: Array) -> tuple[Running, list[Array]]:
-        observation, state = jax.vmap(self._env.reset)(seeds.as_keys(key_data))
+        observation, state = by_rows(jax.vmap(self._env.reset))(seeds.as_keys(key_data))
         (obs, telltales), zeros = self._converted(observation), jnp.zeros(len(key_data))
         running = Running(state, obs, zeros, zeros.astype(jnp.int32))
         # A weak type would compile everything twice.

@@ -86,12 +86,13 @@ class Experience:
         for source, sample, weight in zip(self._sources, self._samples, weights, strict=True):
             key_data = seeds.key_data(source.sampler.seed, "update", sample.rows.number[..., None], streams)
             drawn.append(Drawn(sample.transitions, sample.rows.valid, weight, key_data, sample.history))
-        return drawn[0] if len(drawn) == 1 else jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=1), *drawn)
+        return drawn[0] if len(drawn) == 1 else jax.tree.map(self._joined, *drawn)
 
     def prioritize(self, td_error: np.ndarray, measured: np.ndarray) -> None:
         """Take the errors [update, row] of the last draw's rows, in the updates [update] that `measured` them."""
-        ends = np.cumsum([sample.step.shape[1] for sample in self._samples])
-        for source, sample, own in zip(self._sources, self._samples, np.split(td_error, ends, axis=1), strict=False):
+        ends = np.cumsum([self._by_part(sample.step).shape[2] for sample in self._samples])
+        by_source = (x.reshape(len(x), -1) for x in np.split(self._by_part(td_error), ends[:-1], axis=2))
+        for source, sample, own in zip(self._sources, self._samples, by_source, strict=True):
             assert source.sampler.priorities
             counts = sample.rows.valid & measured[:, None] & np.isfinite(own)
             source.sampler.priorities.update(sample.rows.column[counts], sample.step[counts], own[counts])
@@ -144,6 +145,16 @@ class Experience:
     def _deal(self, source: _Source, first_update: int, updates: int) -> Rows:
         return self._context.slots.deal_unaligned(first_update, updates, source.draws, source.sampler.seed)
 
+    def _by_part(self, x: np.ndarray) -> np.ndarray:
+        """From [update, row, ...] to [update, part, row, ...], for the `parts` of the rank's slots."""
+        parts = len(self._context.slots.parts)
+        return x.reshape(len(x), parts, x.shape[1] // parts, *x.shape[2:])
+
+    def _joined(self, *by_source: np.ndarray) -> np.ndarray:
+        """The sources' rows [update, row, ...] in one array, in which each shard's stay together."""
+        joined = np.concatenate([self._by_part(x) for x in by_source], axis=2)
+        return joined.reshape(len(joined), math.prod(joined.shape[1:3]), *joined.shape[3:])
+
     def _weights(self, progress: Progress) -> list[np.ndarray]:
         """Importance weights, by source. Each source's have a mean of 1 in each of the job's minibatches.
 
@@ -155,6 +166,7 @@ class Experience:
             ranking, rows = source.sampler.priorities, sample.rows
             assert ranking and sample.priority is not None
             weights.append(rows.valid * ranking.weights(rows.column, sample.priority, correction))
-            sums.append([weights[-1].sum(axis=1), rows.valid.sum(axis=1)])
-        factors = [count / total for total, count in self._context.comm.host_sum(sums)]
+            sums.append([self._by_part(x).sum(axis=2) for x in (weights[-1], rows.valid)])
+        totals = self._context.slots.total(self._context.comm, np.moveaxis(np.array(sums), -1, 0))
+        factors = [count / total for total, count in totals]
         return [(own * factor[:, None]).astype(np.float32) for own, factor in zip(weights, factors, strict=True)]

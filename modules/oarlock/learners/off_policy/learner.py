@@ -1,6 +1,7 @@
 """The off-policy learner: it stores each rollout, and makes the updates that the steps so far have earned."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 
 import jax
@@ -16,6 +17,7 @@ from oarlock.learners.off_policy.experience import Drawn, Experience
 from oarlock.learners.off_policy.method import OffPolicyMethod
 from oarlock.learners.off_policy.recurrence import ObservationWithPast
 from oarlock.learners.off_policy.settings import OffPolicySettings
+from oarlock.learners.off_policy.sharded import ShardedUpdate
 from oarlock.learners.off_policy.update import TD_ERROR, TD_ERRORS, Minibatches, OffPolicyState, OffPolicyUpdate
 from oarlock.maths import normalizers
 from oarlock.networks.compiling import compiled_with_sums
@@ -23,6 +25,7 @@ from oarlock.networks.preprocessing import PreprocessedPolicy
 from oarlock.networks.remembering import RememberingPolicy
 from oarlock.optim.groups import OptimizerGroup, Optimizers
 from oarlock.ranks.devices import on_device
+from oarlock.ranks.sharded import Sharded
 from oarlock.replay.segments import Segments
 
 _BYTES_PER_UNIT = 32
@@ -67,7 +70,10 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         self._optimizers = Optimizers({name: self._optimizer_group(name) for name in self._trained}, self._params)
         self._optimizer_state = self._optimizers.init(self._params)
         self._update = OffPolicyUpdate(method, self._objectives, self._optimizers)
-        self._compiled_update = compiled_with_sums(context.comm, self._update.update, has_long_sums=True)
+        self._whole_update: Callable = self._update.update
+        if isinstance(context.comm, Sharded):
+            self._whole_update = ShardedUpdate(self._update, context.comm, len(context.slots.parts)).update
+        self._compiled_update = compiled_with_sums(context.comm, self._whole_update, has_long_sums=True)
         self._require_memory_for_updates()
         if settings.priority_exponent:
             self._require_td_error()
@@ -94,10 +100,10 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         minibatches = self._minibatches(drawn)
         optimizer_state = self._optimizers.refreshed(self._params, self._optimizer_state, progress)
         state = OffPolicyState(self._params, self._targets, optimizer_state)
+        arguments = state, minibatches, count, self._constants(progress), self._optimizers.rates(progress)
+        self._check_shards(self._whole_update, arguments, rollout, progress)
 
-        state, histories = self._compiled_update(
-            state, minibatches, count, self._constants(progress), self._optimizers.rates(progress)
-        )
+        state, histories = self._compiled_update(*arguments)
 
         self._params, self._targets, self._optimizer_state = state
         self.grad_steps += count
@@ -179,8 +185,8 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         """Add some steps to the statistics of rewards and observations. It is a collective."""
         if self._scaler:
             self._scaler.observe(rollout)
-        raw_clip = self.settings.raw_observation_clip
-        self._normalizer = normalizers.observe(self.context.comm, self._normalizer, rollout, raw_clip)
+        context, raw_clip = self.context, self.settings.raw_observation_clip
+        self._normalizer = normalizers.observe(context.comm, context.slots, self._normalizer, rollout, raw_clip)
 
     def _updates_earned(self, timesteps: int) -> int:
         return math.floor(self._updates_per_step * max(0, timesteps - self.settings.warmup_steps))

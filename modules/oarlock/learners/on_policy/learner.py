@@ -18,6 +18,7 @@ from oarlock.learners.on_policy.minibatches import MinibatchSampler
 from oarlock.learners.on_policy.prioritized import PrioritizedSampler
 from oarlock.learners.on_policy.recurrence import has_memory
 from oarlock.learners.on_policy.settings import OnPolicySettings
+from oarlock.learners.on_policy.sharded import ShardedUpdate
 from oarlock.learners.on_policy.teachers import make_teachers
 from oarlock.learners.on_policy.update import Inputs, OnPolicyState, OnPolicyUpdate
 from oarlock.learners.on_policy.vtrace import VTraceUpdate
@@ -25,6 +26,7 @@ from oarlock.maths import normalizers
 from oarlock.maths.priorities import annealed_correction
 from oarlock.networks.compiling import compiled_with_sums
 from oarlock.optim.groups import OptimizerGroup, Optimizers
+from oarlock.ranks.sharded import Sharded
 
 _SHARED_OPTIMIZER = "adam"  # its name in checkpoints, whichever optimizer it is
 
@@ -52,19 +54,24 @@ class OnPolicyLearner(MethodLearner[OnPolicyMethod]):
 
         in_segments = has_memory(method) or settings.vtrace or settings.priority_exponent > 0
         sampler = PrioritizedSampler if settings.priority_exponent else MinibatchSampler
-        self._minibatches = sampler(settings, context.slots, context.seed, settings.segment_steps if in_segments else 1)
+        length = settings.segment_steps if in_segments else 1
+        self._minibatches = sampler(settings, context.slots.parts[0], context.seed, length)
         self._feed = Feed(example, settings.rollouts_on_host)
         imitation = Objective(imitation_loss, trains=tuple(n for n in self._trained if n in (*self._acting, "encoder")))
         kind = VTraceUpdate if settings.vtrace else OnPolicyUpdate
         update = kind(method, [*self._objectives, imitation], self._optimizers, self._minibatches, self._feed)
-        self._compiled_update = compiled_with_sums(context.comm, update.update)
+        self._update, self._draw = update.update, self._minibatches.draw
+        if isinstance(context.comm, Sharded):
+            sharded = ShardedUpdate(update, context.comm, context.slots)
+            self._update, self._draw = sharded.update, sharded.draw
+        self._compiled_update = compiled_with_sums(context.comm, self._update)
         self._require_memory_for_update()
 
     @property
     def takes_device_rollouts(self) -> bool:  # type: ignore[override]
         """Advisers and a method's own `rewards` are promised NumPy's arrays."""
         has_own_rewards = type(self.method).rewards is not OnPolicyMethod.rewards
-        return not (self.advisers or has_own_rewards or self.settings.rollouts_on_host)
+        return not (self.advisers or has_own_rewards or self.settings.rollouts_on_host or self.context.slots.shards)
 
     def learn(self, rollout: Rollout, progress: Progress) -> Metrics:
         rollout = self._with_rewards_to_learn_from(rollout, progress)
@@ -72,13 +79,14 @@ class OnPolicyLearner(MethodLearner[OnPolicyMethod]):
             rollout = rollout._replace(reward=self._scaler(rollout))
         inputs = self._inputs(rollout, progress, self._advice(rollout, progress))
         state = OnPolicyState(self._params, self._optimizers.refreshed(self._params, self._optimizer_state, progress))
+        self._check_shards(self._update, (state, inputs), rollout, progress)
 
         (self._params, self._optimizer_state), outcome = self._compiled_update(state, inputs)
 
         outcome = jax.device_get(outcome)
         self.grad_steps += int(outcome.epoch_ran.sum()) * self._minibatches.count
         # Only now, so that the update saw the observations just as the acting policy did.
-        self._normalizer = normalizers.observe(self.context.comm, self._normalizer, rollout)
+        self._normalizer = normalizers.observe(self.context.comm, self.context.slots, self._normalizer, rollout)
         metrics = {name: values[outcome.epoch_ran].ravel() for name, values in outcome.metrics.items()}
         metrics["explained_variance"] = outcome.explained_variance
         for name, group in self._optimizers.groups.items():
@@ -135,7 +143,7 @@ class OnPolicyLearner(MethodLearner[OnPolicyMethod]):
             rollout=self._feed.send(rollout),
             constants=self._constants(progress),
             rates=self._optimizers.rates(progress),
-            draws=self._minibatches.draw(progress.iterations, on_device),
+            draws=self._draw(progress.iterations, on_device),
             priority_correction=annealed_correction(
                 settings.priority_correction, settings.priority_exponent, progress.fraction
             ),

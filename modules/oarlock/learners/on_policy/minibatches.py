@@ -4,7 +4,9 @@ Row `t * columns + c` of a flattened rollout is step t of column c. A segment is
 and a minibatch's rows are the first steps of its segments, then the second ones, and so on.
 """
 
+import copy
 import logging
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -42,10 +44,25 @@ class MinibatchSampler:
         if pieces > segments:
             raise OarlockError(f"agent.gradient_accumulation={pieces} is more than a minibatch's {segments} segments.")
         self.count = total // segments
-        dealt = slots.deal(0, self.count, segments)
-        self._dealt = Rows(*(np.pad(x, [(0, 0), (0, -x.shape[1] % pieces)]) for x in dealt))
-        self.valid = np.tile(self._dealt.valid, self.length)  # [minibatch, row]
+        self._segments = segments
+        self._dealt = self.rows_of(slots)
         self._compiled_deal = jax.jit(self._deal)
+
+    @property
+    def valid(self) -> Array:
+        """Which rows [minibatch, row] are no padding."""
+        return self._dealt.valid.__array_namespace__().tile(self._dealt.valid, self.length)
+
+    def rows_of(self, slots: Slots) -> Rows:
+        """The segments [minibatch, segment] that some slots give, padded for gradient accumulation."""
+        dealt, pieces = slots.deal(0, self.count, self._segments), self._settings.gradient_accumulation
+        return Rows(*(np.pad(x, [(0, 0), (0, -x.shape[1] % pieces)]) for x in dealt))
+
+    def for_shard(self, slots: Slots, dealt: Rows) -> Self:
+        """The sampler of as many other slots, whose `rows_of` are `dealt`. Those may be traced."""
+        other = copy.copy(self)
+        other._slots, other._dealt = slots, dealt
+        return other
 
     def draw(self, iteration: int, on_device: bool = False) -> Array:
         """An iteration's random numbers [epoch, minibatch, segment]. Here, they are the segments' first rows."""

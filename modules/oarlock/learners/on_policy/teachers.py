@@ -21,6 +21,7 @@ from oarlock.learners.on_policy.feed import flat_steps
 from oarlock.learners.on_policy.settings import OnPolicySettings
 from oarlock.maths.distributions import Certain
 from oarlock.maths.normalizers import spread
+from oarlock.native.invariant import by_rows
 from oarlock.networks.memory import RNNState
 from oarlock.networks.remembering import RememberingPolicy
 from oarlock.policies.saved import SavedModel
@@ -106,7 +107,7 @@ class Teacher:
                 carry = self._model.policy.after_action(carry, students_action)
             return carry, (Certain(action), jnp.zeros(len(action)))
 
-        carry, advice = jax.lax.scan(step, carry, watched)
+        carry, advice = jax.lax.scan(by_rows(step), carry, watched)
         return carry, flat_steps(advice)
 
 
