@@ -15,7 +15,9 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from cases import OWN_CASES, Case
 from runs import HERE, Rows, export, on_cores, report, rows_of, spread
@@ -23,14 +25,21 @@ from runs import HERE, Rows, export, on_cores, report, rows_of, spread
 START_UP_ROWS = 2
 
 
-def ratio(case: Case, ranks: int, earlier: Path, scratch: Path) -> float:
-    sides = {scratch / "ours": HERE.parent, scratch / "theirs": earlier}
+class Side(NamedTuple):
+    root: Path = HERE.parent  # of the code
+    settings: Sequence[str] = ()
+
+
+def ratio(case: Case, ranks: int, first: Side, second: Side, scratch: Path) -> float:
+    """The first side's speed over the second's."""
+    sides = {scratch / "ours": first, scratch / "theirs": second}
     settings = [*case._replace(timed_steps=3 * case.timed_steps).settings(), "eval.episodes=0", "checkpoint.every=0"]
     launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
     jobs = []
     with contextlib.ExitStack() as paused:
-        for folder, root in sides.items():
-            command = on_cores(ranks, [*launcher, sys.executable, root / "train.py", f"run_dir={folder}", *settings])
+        for folder, (root, more) in sides.items():
+            words = [sys.executable, root / "train.py", f"run_dir={folder}", *settings, *more]
+            command = on_cores(ranks, [*launcher, *words])
             env = os.environ | {"PYTHONPATH": str(root / "modules")}
             jobs.append(subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL))
             if ranks > 1:
@@ -69,7 +78,7 @@ def main() -> None:
         export(options.commit, Path(folder))
         for name in options.cases:
             scratches = [Path(folder, f"{name}-{repeat}") for repeat in range(options.repeats)]
-            ratios = [ratio(OWN_CASES[name], options.ranks, Path(folder), scratch) for scratch in scratches]
+            ratios = [ratio(OWN_CASES[name], options.ranks, Side(), Side(Path(folder)), at) for at in scratches]
             rows.append([name, spread(ratios, 3)])
     report("against", ["case", f"speed over that of {options.commit}"], rows)
 

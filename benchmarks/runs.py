@@ -4,7 +4,6 @@ import argparse
 import hashlib
 import json
 import os
-import platform
 import re
 import statistics
 import subprocess
@@ -19,7 +18,7 @@ import psutil
 from oarlock.analysis.runs import LoggedRun
 from oarlock.analysis.tables import Cell, render
 from oarlock.entry.config.loading import load_config
-from oarlock.entry.run.provenance import git, versions
+from oarlock.entry.run.provenance import git, processor, versions
 from oarlock.logs.tables import read_rows
 
 HERE = Path(__file__).parent
@@ -103,12 +102,11 @@ def spread(values: Sequence[float], digits: int = 0) -> str:
 def report(name: str, header: Sequence[str], rows: Sequence[Sequence[Cell]], **facts: Any) -> None:
     """Print a Markdown table, and save it in results/ with the raw figures, versions and hardware."""
     table = render(header, rows, "markdown")
-    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     facts |= {
         "command": sys.argv,
         "commit": git("rev-parse", "HEAD").decode().strip(),
         "versions": versions(),
-        "processor": processor[1] if processor else platform.machine(),
+        "processor": processor(),
         "cores": len(os.sched_getaffinity(0)),
         "memory_bytes": psutil.virtual_memory().total,
     }

@@ -1,9 +1,10 @@
 """Kills a random rank again and again, and checks that the resumed run ends as an undisturbed one does.
 
-./run python benchmarks/soak.py [ppo] [sac] [--kills 100] [--ranks 2]
+./run python benchmarks/soak.py [ppo] [sac] [--kills 100] [--ranks 2] [--shards N]
 
 Each agent's run is killed that many times, at each of the MOMENTS in turn. SAC uses hindsight replay. Every death must
-be reported once, under the right rank, and must leave no process behind.
+be reported once, under the right rank, and must leave no process behind. With --shards, each launch has a random
+number of ranks up to that.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -46,9 +47,10 @@ AGENTS["sac"] += ["agent.batch_size=32", "agent.updates_per_step=0.25"]
 class Soak:
     """One agent's run, in a folder that is also the jobs' working directory."""
 
-    command: list[str]
+    launcher: list[str]
+    settings: list[str]
     folder: Path
-    ranks: int
+    rank_counts: Sequence[int]  # of which each launch takes one
     chance: random.Random
     counts: Counter[str] = field(default_factory=Counter)
     _began: float = 0.0  # the present launch
@@ -63,9 +65,10 @@ class Soak:
         saved = saved_in(self.run_dir / "checkpoints")
         return (int(saved[0].name.split("_")[1]) // PERIOD + 1) * PERIOD if saved else PERIOD
 
-    def start(self, run_dir: Path, total_steps: int) -> subprocess.Popen:
+    def start(self, run_dir: Path, total_steps: int, ranks: int) -> subprocess.Popen:
+        command = [*self.launcher, "-n", str(ranks), sys.executable, str(TRAIN), *self.settings]
         return subprocess.Popen(
-            [*self.command, f"run_dir={run_dir}", f"total_steps={total_steps}"],
+            [*command, f"run_dir={run_dir}", f"total_steps={total_steps}"],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -75,7 +78,7 @@ class Soak:
         )
 
     def finish(self, run_dir: Path, total_steps: int) -> None:
-        job = self.start(run_dir, total_steps)
+        job = self.start(run_dir, total_steps, self.chance.choice(self.rank_counts))
         output = job.communicate()[0]
         if job.returncode or not (run_dir / f"videos/step_{total_steps}.mp4").exists():
             sys.exit(f"A launch that nothing disturbed did not finish:\n{output}")
@@ -84,7 +87,8 @@ class Soak:
         total_steps = self.next_end + 1000 * PERIOD * (not moment.startswith("last"))
         log = self.run_dir / "train.log"
         logged, self._began = len(log.read_text()) if log.exists() else 0, time.time()
-        job, rank = self.start(self.run_dir, total_steps), self.chance.randrange(self.ranks)
+        ranks = self.chance.choice(self.rank_counts)
+        job, rank = self.start(self.run_dir, total_steps, ranks), self.chance.randrange(ranks)
         _wait_for(lambda: self._watched_rank(rank) is not None, job, pause=0.02)
         victim = self._watched_rank(rank)
         assert victim
@@ -105,7 +109,7 @@ class Soak:
             sys.exit(
                 f"Rank {rank} was killed in {moment}: status {job.returncode}, named {named}, left {left}\n{output}"
             )
-        self.counts[moment] += 1
+        self.counts.update([moment, f"on {ranks} ranks"])
         self.counts["tore a save"] += moment != "start-up" and self._is_saving()
         if moment.startswith("last") and self.chance.random() < 0.5:
             self.finish(self.run_dir, total_steps)
@@ -189,15 +193,20 @@ def main() -> None:
     parser.add_argument("agents", nargs="*", default=list(AGENTS), metavar="AGENT", help=", ".join(AGENTS))
     parser.add_argument("--kills", type=int, default=100, help="for each agent")
     parser.add_argument("--ranks", type=int, default=2)
+    parser.add_argument("--shards", type=int)
     parser.add_argument("--mpirun", default="mpirun", help="the launcher, with its options")
     options = parser.parse_args()
     if unknown := set(options.agents) - AGENTS.keys():
         parser.error(f"unknown agents {sorted(unknown)}: choose from {', '.join(AGENTS)}")
-    launcher = [*shlex.split(options.mpirun), "-n", str(options.ranks), sys.executable, str(TRAIN)]
+    rank_counts = range(1, options.shards + 1) if options.shards else [options.ranks]
+    sharding = [f"shards={options.shards}", f"env.count={options.shards}"] if options.shards else []
+    sharding += ["agent.rollout_steps=5"] * bool(options.shards)  # so that with 8 or 16, iterations divide the periods
+    launcher = shlex.split(options.mpirun)
 
     for agent in options.agents:
         with tempfile.TemporaryDirectory() as folder:
-            soak = Soak([*launcher, *COMMON, *AGENTS[agent]], Path(folder).resolve(), options.ranks, random.Random(0))
+            settings = [*COMMON, *AGENTS[agent], *sharding]
+            soak = Soak(launcher, settings, Path(folder).resolve(), rank_counts, random.Random(0))
             for kill in range(options.kills):
                 soak.kill_once(MOMENTS[kill % len(MOMENTS)])
             total_steps, calm = soak.next_end, soak.folder / "calm"

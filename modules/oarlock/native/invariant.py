@@ -107,7 +107,8 @@ def _product(left: Array, right: Array, *, dimension_numbers: tuple[tuple[Axes, 
         result = _sum((left.ravel() * right.ravel()).reshape(len(left), -1), axes=[1])
     elif left_sums_first and right_sums_first:
         # A weight's gradient, which JAX transposes next. XLA drops that transposition together with this one.
-        result = _multiply(right, left, True, False).swapaxes(1, 2)
+        flipped = _multiply(right, left, True, False).reshape((*batch, *columns, *rows))
+        return jnp.moveaxis(flipped, range(-len(rows), 0), range(len(batch), len(batch) + len(rows)))
     else:
         result = _multiply(left, right, left_sums_first, not right_sums_first)
     return result.reshape((*batch, *rows, *columns))

@@ -92,6 +92,7 @@ class Panel {
   template <size_t kAtOnce>
   void tile(Matrix left, float* result, size_t stride, bool adds) const {
     Vector sums[kAtOnce][kVectors] = {};
+    for (size_t i = 0; i < kAtOnce; ++i) __builtin_prefetch(result + i * stride + kWidth, 1);  // for the next panel
     for (size_t k = 0; k < depth_; ++k) {
       const Vector* right = reinterpret_cast<const Vector*>(numbers_[k]);
 #pragma GCC unroll 6

@@ -86,11 +86,12 @@ class Sharded:
             return unflatten(jnp.asarray(self._world.sum(flat)))
         # The world's own token cannot be written within vmap, so one more number keeps the sums in their order.
         terms = jax.lax.all_gather((tree, self._token[...]), _SHARD)
-        # The barriers keep XLA from merging a sum with its neighbours, which it could not do between ranks.
+        # The barriers keep XLA from merging a sum with its neighbours, which it cannot do between ranks.
         terms = jax.lax.optimization_barrier(terms)
         last, unflatten = ravel_pytree(jax.tree.map(lambda x: x[-1], terms))
         flat = last if self._trial else self._total(terms)
-        total, self._token[...] = unflatten(jax.lax.optimization_barrier(jnp.where(flat == 0, 0.0, flat)))
+        flat = jnp.where(flat == 0, 0.0, flat)  # and never -0, which padding's sign would decide
+        total, self._token[...] = unflatten(jax.lax.optimization_barrier(flat))
         return total
 
     def _total(self, terms: Tree) -> jax.Array:

@@ -108,8 +108,6 @@ def check_settings(settings: Settings, ranks: int) -> None:
 def _check_shards(settings: Settings, ranks: int) -> None:
     if not (shards := settings.shards):
         return
-    if settings.scale_with_ranks:
-        raise OarlockError("scale_with_ranks=true makes a run depend on its ranks, which shards forbids. Drop one.")
     if ranks > shards:
         raise OarlockError(f"There are {ranks} ranks but only {shards} shards. Use at most {shards}, or raise shards.")
     if settings.env.count % shards:

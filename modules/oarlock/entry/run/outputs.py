@@ -87,6 +87,7 @@ def banner(
     sizes = {name: sum(x.size for x in jax.tree.leaves(part)) for name, part in agent.weights().items()}
     yield f"Oarlock: {settings.agent['name']} on {settings.env.id}, seed {settings.seed}"
     sums = ", with sums between the devices" * job.world.sums_on_devices
+    hosts += f", with {settings.shards} shards" * bool(settings.shards)
     yield f"  ranks    {hosts}; device {job.device}{sums}; threads per rank {os.environ['PJRT_NPROC']}"
     sources = f"{settings.env.count} environments{f' of up to {agents_per_env} agents' * (agents_per_env > 1)}"
     yield f"  steps    {settings.total_steps:,}, in iterations of {iteration:,} from {sources}"

@@ -3,8 +3,12 @@
 import contextlib
 import importlib.metadata
 import platform
+import re
 import subprocess
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 _PACKAGES = (
     "oarlock",
@@ -27,6 +31,22 @@ def versions() -> dict[str, str]:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[name] = importlib.metadata.version(name)
     return found
+
+
+def processor() -> str:
+    """The kind of this machine's processor, with the vector instructions that it has."""
+    name = platform.processor() or platform.machine()
+    with contextlib.suppress(OSError, IndexError):
+        name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
+    instructions = np.show_config(mode="dicts")["SIMD Extensions"].get("found", ())
+    return " ".join([name, *instructions])
+
+
+def rounding_changes(record: dict[str, Any], machines: dict[str, Any]) -> list[str]:
+    """How what decides the rounding has changed since the launch that run.json has a `record` of."""
+    then = record.get("versions", {}) | {name: record[name] for name in machines if name in record}
+    now = versions() | machines
+    return [f"{name} from {then[name]} to {x}" for name, x in now.items() if then.get(name, x) != x]
 
 
 def git(*arguments: str) -> bytes:

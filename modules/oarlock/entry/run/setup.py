@@ -1,12 +1,14 @@
 """A run's settings, checked against the classes that they name and against any earlier launch of the run."""
 
 import dataclasses
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from oarlock.compat import with_defaults
+from oarlock.core.protocols import Communicator
 from oarlock.core.settings import describe
 from oarlock.entry.config import plugins
 from oarlock.entry.config.loading import saved_config
@@ -14,11 +16,15 @@ from oarlock.entry.config.settings import Settings
 from oarlock.entry.config.suite_files import find_suite, read_suite
 from oarlock.entry.run import restarts
 from oarlock.entry.run.outputs import Job
+from oarlock.entry.run.provenance import processor
 from oarlock.evaluation.suites import EPISODES, Suite
 from oarlock.learners.algorithm import Algorithm, AlgorithmDefaults, build_algorithm
 from oarlock.logs.tables import read_rows
+from oarlock.native import invariant
 from oarlock.stores import run_folder
 from oarlock.stores.checkpoints import saved_in
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class Setup:
     record: dict[str, Any]  # the run.json of the earlier launch, if there was one
     changes: list[restarts.Change]  # since that launch
     schedule_typed: bool  # whether the user has chosen schedule_steps
+    machines: dict[str, Any]  # what the rounding depends on, besides versions, as run.json records it
 
 
 def check_setup(settings: Settings, job: Job) -> Setup:
@@ -65,15 +72,27 @@ def check_setup(settings: Settings, job: Job) -> Setup:
 
     changes = restarts.changes(saved_config(run_dir) or {}, config, job.overrides) if has_results else []
     restarts.refuse_fixed(changes, own_algorithm)
-    return Setup(
-        job, run_dir, settings, config, algorithm, suite, sinks, hooks, has_checkpoint, record, changes, schedule_typed
-    )
+    since_then, machines = (has_checkpoint, record, changes, schedule_typed), _machines(world, settings)
+    return Setup(job, run_dir, settings, config, algorithm, suite, sinks, hooks, *since_then, machines)
 
 
 def resolved_config(settings: Settings, algorithm: Algorithm) -> dict[str, Any]:
     """The config as a run's folder keeps it, with the defaults of the classes that it names written out."""
     agent = {"name": settings.agent["name"]} | describe(algorithm)
     return dict(describe(settings, named=False) | {"agent": agent, "trust": False})
+
+
+def _machines(world: Communicator, settings: Settings) -> dict[str, Any]:
+    """A collective, which warns if the ranks' machines cannot keep the promise of `shards`."""
+    kinds, have_kernels = zip(*world.gather([processor(), invariant.are_available()]), strict=True)
+    processors = sorted(set(kinds))
+    if not settings.shards:
+        return {"processors": processors}
+    if len(processors) > 1 and world.rank == 0:
+        log.warning(f"shards gives the same bits only on one kind of processor, and the ranks have {processors}.")
+    if not all(have_kernels) and world.rank == 0:
+        log.warning("The kernels that give shards the same bits are missing here. See Limits, in docs/shards.md.")
+    return {"processors": processors, "invariant_kernels": all(have_kernels)}
 
 
 def _earlier_launch(run_dir: Path) -> tuple[bool, bool, dict[str, Any]]:

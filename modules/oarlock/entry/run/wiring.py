@@ -12,6 +12,7 @@ from oarlock.core.protocols import Sink, Stateful
 from oarlock.core.settings import has_methods
 from oarlock.entry.run import hooks, outputs, restarts, summary
 from oarlock.entry.run.assembly import Reporting, Training
+from oarlock.entry.run.provenance import rounding_changes
 from oarlock.entry.run.result import Outcome
 from oarlock.entry.run.setup import Setup
 from oarlock.entry.run.sources import Sources
@@ -126,6 +127,8 @@ def _starting_point(
     log.info(f"Resuming from step {progress.timesteps:,}{f', changing {changes}' if changes else ''}.")
     if span > saved.schedule_steps and not setup.schedule_typed:
         log.info(f"The schedules are stretched to {span:,} steps. schedule_steps={saved.schedule_steps} keeps them.")
+    if setup.settings.shards and (changed := ", ".join(rounding_changes(setup.record, setup.machines))):
+        log.warning(f"Since the last launch there are changes of {changed}. From here on the bits may differ.")
     if setup.record.get("status") == "running":
         log.warning("The last launch ended without a report, as when its node fails or all its processes are killed.")
     if restarted := sum(setup.job.world.gather(training.collector.envs.restarted)):
@@ -140,7 +143,7 @@ def _open_outputs(
     settings, job = setup.settings, setup.job
     facts: dict[str, Any] = {"from_step": progress.timesteps, "schedule_steps_typed": setup.schedule_typed}
     facts |= {"env_kind": training.plan.task.kind} if training.plan.task.kind else {}
-    outputs.begin_folder(folder, job, setup.config, facts, reported)
+    outputs.begin_folder(folder, job, setup.config, facts | setup.machines, reported)
     stack.enter_context(closing(Sources(setup.dir)))
     mebibytes = training.context.claimed_bytes / 2**20
     log.debug(f"Beyond the program itself, the run needs about {mebibytes:,.0f} MiB on this node.")
