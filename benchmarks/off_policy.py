@@ -16,7 +16,7 @@ import gymnasium
 import minari
 import numpy as np
 
-from campaign import Experiment, steps_to
+from campaign import Experiment
 from oarlock.envs.datasets import Dataset
 from replay_costs import frames, priorities
 from runs import RESULTS, Line, finished, rows_of, run_checks
@@ -65,9 +65,14 @@ def demonstrations(seeds: range) -> Iterator[Line]:
         scored = f"total_steps={steps}", "eval.every=10_000", "log.every=10_000", "eval.episodes=40"
         experiment = Experiment("sac", PICK_AND_PLACE, ["preset=fast", *scored, *more])
         curves = [experiment.curve(seed) for seed in seeds]
-        needed = steps_to(0.9, curves[0]["steps"], np.mean([curve["success"] for curve in curves], axis=0))
+        success = np.mean([curve["success"] for curve in curves], axis=0)
+        needed = curves[0]["steps"][success >= 0.9].min(initial=np.inf)
         yield final(f"fast SAC, {name}", experiment, seeds, "success", 2)
-        yield f"{PICK_AND_PLACE}, {name}", "steps until the mean is 0.9", [f"{needed:,.0f}".replace("inf", "more")]
+        yield (
+            f"{PICK_AND_PLACE}, {name}",
+            "steps until the mean is first 0.9",
+            [f"{needed:,.0f}".replace("inf", "more")],
+        )
 
 
 def scripted_episodes() -> Path:
@@ -114,9 +119,7 @@ def offline(seeds: range) -> Iterator[Line]:
     yield "Hopper-v5, the middling policy", f"mean return in its {dataset.steps:,} recorded steps", [f"{recorded:,.0f}"]
     yield "Hopper-v5, the middling policy", "greedy return", [f"{greedy:,.0f}"]
     for agent in ("bc", "iql"):
-        yield final(
-            agent.upper(), Experiment(agent, "Hopper-v5", [f"env.dataset={folder}", "total_steps=40_000"]), seeds
-        )
+        yield final(agent.upper(), Experiment(agent, "Hopper-v5", [f"env.dataset={folder}"]), seeds)
 
 
 def mappo(seeds: range) -> Iterator[Line]:

@@ -34,9 +34,8 @@ COSTS = ((1, 8), (2, 8), (2, 2))  # ranks and shards
 
 def digest(run: Path) -> str:
     """Of a run's final weights and its rows, without times and system columns."""
-    rows = [
-        {key: x for key, x in row.items() if not key.startswith(("time/", "system/", "SPS"))} for row in rows_of(run)
-    ]
+    timed = "time/", "system/", "SPS"
+    rows = [{name: x for name, x in row.items() if not name.startswith(timed)} for row in rows_of(run)]
     weights = (run / "models/final/weights.safetensors").read_bytes()
     return hashlib.sha256(weights + json.dumps(rows, sort_keys=True).encode()).hexdigest()[:12]
 

@@ -56,10 +56,8 @@ def test_a_shard_has_the_same_columns_and_rows_on_any_rank(shards, laps, batch_s
 
 def train_all(ranks, runs, folder):
     """In one launch, with XLA's optimized code. No run may warn."""
-    loop = (
-        f"for name, run in {runs}.items(): oarlock.train(*{jobs.QUIET}, *run, 'shards=8', f'run_dir={folder}/{{name}}')"
-    )
-    Path("runs.py").write_text(f"import oarlock\n{loop}")
+    jobs_words = [[*jobs.QUIET, *run, "shards=8", f"run_dir={folder}/{name}"] for name, run in runs.items()]
+    Path("runs.py").write_text(f"import oarlock\nfor words in {jobs_words}: oarlock.train(*words)")
     assert "Warning" not in jobs.launch(ranks=ranks, script="runs.py", env=jobs.OPTIMIZED).stderr
 
 
