@@ -1,6 +1,6 @@
 """Sums, means and gradients over the whole job's minibatch, inside compiled code."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -30,6 +30,16 @@ def sum_over_ranks(comm: Communicator, tree: Tree) -> Tree:
         return tree
     flat, unflatten = ravel_pytree(tree)
     return unflatten(jnp.asarray(comm.sum(flat)))
+
+
+def switch_with_sums(comm: Communicator, index: Array, branches: Sequence[Callable[[Tree], Tree]], x: Tree) -> Tree:
+    """`branches[index](x)`, for branches that have sums in them, and whose results are like `x`."""
+    if not isinstance(comm, Sharded) or len(branches) == 1:
+        return jax.lax.switch(index, branches, x)
+    # Within vmap, JAX lets no branch touch the sums' token, but it does let a loop that runs once or never.
+    for number, branch in enumerate(branches):
+        x = jax.lax.fori_loop(0, (index == number).astype(int), lambda _, x, branch=branch: branch(x), x)
+    return x
 
 
 def differentiable_sum(comm: Communicator, x: Array) -> Array:

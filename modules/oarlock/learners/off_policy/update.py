@@ -21,7 +21,7 @@ from oarlock.learners.objectives import total_loss
 from oarlock.learners.off_policy.experience import Drawn
 from oarlock.learners.off_policy.method import OffPolicyBatch, OffPolicyMethod
 from oarlock.learners.off_policy.recurrence import Unroller
-from oarlock.optim.gradients import accumulated_gradients
+from oarlock.optim.gradients import accumulated_gradients, switch_with_sums
 from oarlock.optim.groups import Optimizers
 
 TD_ERROR = "td_error"  # the metric that gives the rows their priorities
@@ -75,14 +75,15 @@ class OffPolicyUpdate:
         shapes, length = [each.eval_shape(state, count)[1] for each in steps], len(minibatches.variant)
         histories = [{name: jnp.zeros((length, *like.shape)) for name, like in each.items()} for each in shapes]
 
-        def run_variant(variant: int, index: Array, state: OffPolicyState, histories: Tree) -> Tree:
+        def run_variant(variant: int, index: Array, carry: Tree) -> Tree:
+            state, histories = carry
             state, metrics = steps[variant](state, index)
             own = {name: history.at[index].set(metrics[name]) for name, history in histories[variant].items()}
             return state, [*histories[:variant], own, *histories[variant + 1 :]]
 
         def body(index: Array, carry: Tree) -> Tree:
-            branches = [functools.partial(run_variant, variant) for variant in range(len(steps))]
-            state, histories = jax.lax.switch(minibatches.variant[index], branches, index, *carry)
+            branches = [functools.partial(run_variant, variant, index) for variant in range(len(steps))]
+            state, histories = switch_with_sums(self.method.context.comm, minibatches.variant[index], branches, carry)
             return self.move_targets(state, minibatches.moves_targets[index]), histories
 
         return jax.lax.fori_loop(0, count, body, (state, histories))

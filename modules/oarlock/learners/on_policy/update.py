@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from oarlock.core import seeds
 from oarlock.core.errors import OarlockError
+from oarlock.core.protocols import Communicator
 from oarlock.core.types import Array, Loss, Params, Rollout, Tree
 from oarlock.learners.batch_norm import job_wide_batch_norm
 from oarlock.learners.method import Objective
@@ -18,7 +19,7 @@ from oarlock.learners.on_policy.feed import Feed, Reader, flat_steps, take
 from oarlock.learners.on_policy.method import OnPolicyBatch, OnPolicyMethod, Outputs
 from oarlock.learners.on_policy.minibatches import MinibatchSampler
 from oarlock.networks.memory import RNNState
-from oarlock.optim.gradients import accumulated_gradients, pooled_moments
+from oarlock.optim.gradients import accumulated_gradients, pooled_moments, switch_with_sums
 from oarlock.optim.groups import Optimizers
 
 
@@ -113,7 +114,7 @@ class OnPolicyUpdate:
         if self.settings.target_kl is None:
             state, metrics = jax.lax.scan(epoch, state, epochs)
             return state, UpdateReport(metrics, jnp.ones_like(epochs, bool), explained_variance)
-        state, metrics, epoch_ran = _until_kl_passes(self.settings.target_kl, epoch, state, epochs)
+        state, metrics, epoch_ran = _until_kl_passes(self.comm, self.settings.target_kl, epoch, state, epochs)
         return state, UpdateReport(metrics, epoch_ran, explained_variance)
 
     def estimate(self, params: Params, inputs: Inputs, reader: Reader) -> Estimates:
@@ -198,7 +199,7 @@ class OnPolicyUpdate:
 
 
 def _until_kl_passes(
-    limit: float, epoch: Callable, state: OnPolicyState, epochs: Array
+    comm: Communicator, limit: float, epoch: Callable, state: OnPolicyState, epochs: Array
 ) -> tuple[OnPolicyState, dict[str, Array], Array]:
     """Run epochs until one's mean KL is over the limit. Return the state, the metrics, and which epochs ran."""
     _, shapes = jax.eval_shape(epoch, state, epochs[0])
@@ -208,7 +209,8 @@ def _until_kl_passes(
 
     def epoch_unless_stopped(carry: tuple[OnPolicyState, Array], number: Array) -> Tree:
         state, goes_on = carry
-        state, metrics = jax.lax.cond(goes_on, lambda: epoch(state, number), lambda: (state, no_metrics))
+        skip_or_run = [lambda skipped: skipped, lambda _: epoch(state, number)]
+        state, metrics = switch_with_sums(comm, goes_on.astype(int), skip_or_run, (state, no_metrics))
         # The KL came through the allreduce, so all ranks stop together.
         return (state, goes_on & (metrics["kl"].mean() <= limit)), (metrics, goes_on)
 
