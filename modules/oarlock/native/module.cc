@@ -3,6 +3,8 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <cmath>
+
 #include "arithmetic.h"
 #include "collectives.h"
 #include "gil.h"
@@ -78,6 +80,14 @@ ffi::Error sum_axis(Matrices terms, ffi::Result<Floats> totals) {
   return ffi::Error::Success();
 }
 
+template <float (*function)(float)>
+ffi::Error of_each(Floats numbers, ffi::Result<Floats> results) {
+  std::transform(numbers.typed_data(), numbers.typed_data() + numbers.element_count(), results->typed_data(), function);
+  return ffi::Error::Success();
+}
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(kExp, of_each<expf>, ffi::Ffi::Bind().Arg<Floats>().Ret<Floats>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(kLog, of_each<logf>, ffi::Ffi::Bind().Arg<Floats>().Ret<Floats>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(kMultiply, multiply,
                               ffi::Ffi::Bind().Ctx<ffi::ThreadPool>().Arg<Matrices>().Arg<Matrices>().Ret<Matrices>()
                                   .Attr<bool>("left_is_transposed").Attr<bool>("right_is_transposed"));
@@ -114,10 +124,10 @@ Collectives* collectives_with(py::object keep_waiting, py::object stay_in_touch,
 PYBIND11_MODULE(MODULE_NAME, module) {
   using namespace py::literals;
 
-  module.attr("handlers") = py::dict("sum"_a = py::capsule(reinterpret_cast<void*>(kSum)),
-                                     "step"_a = py::capsule(reinterpret_cast<void*>(kStep)),
-                                     "multiply"_a = py::capsule(reinterpret_cast<void*>(kMultiply)),
-                                     "sum_axis"_a = py::capsule(reinterpret_cast<void*>(kSumAxis)));
+  auto capsule = [](XLA_FFI_Handler* handler) { return py::capsule(reinterpret_cast<void*>(handler)); };
+  module.attr("handlers") = py::dict("sum"_a = capsule(kSum), "step"_a = capsule(kStep), "exp"_a = capsule(kExp),
+                                     "log"_a = capsule(kLog), "multiply"_a = capsule(kMultiply),
+                                     "sum_axis"_a = capsule(kSumAxis));
   module.attr("can_multiply") = best_multiply() != nullptr;
 
   py::class_<Node>(module, "Node")
