@@ -5,7 +5,6 @@
 Each run's curve is kept in benchmarks/curves, and is not trained again. Run `priorities` on an idle machine.
 """
 
-import json
 import os
 import subprocess
 from collections.abc import Iterator
@@ -96,30 +95,25 @@ def scripted_episodes() -> Path:
     return folder
 
 
-def middling_episodes() -> tuple[Path, float]:
-    """Episodes of the first of SAC's policies that has a third of an expert's score, with its exploring actions.
-
-    Also return that policy's greedy score, over other episodes than those that chose it.
-    """
+def middling_policy() -> Path:
+    """The first of SAC's models that has a third of an expert's score."""
     often = [f"{key}=2000" for key in ("eval.every", "log.every", "checkpoint.model_every")]
     early = ["preset=fast", "schedule_steps=500_000", "total_steps=90_000", "eval.episodes=5", *often]
     run = finished(["agent=sac", "env=Hopper-v5", *early], seed=100)
     step = next(row["timesteps"] for row in rows_of(run) if row["reward"] >= EXPERT_HOPPER / 3)
-    model, folder = run / f"models/step_{step:.0f}", RESULTS / "datasets/hopper-middling"
-    if not folder.exists():
-        subprocess.run(["oarlock", "dataset", model, "--episodes=300", "--sample", "-o", folder], check=True)
-    played = subprocess.check_output(["oarlock", "eval", model, "--episodes=100", "--seed=1", "--json"])
-    return folder, fmean(json.loads(played)["returns"])
+    return run / f"models/step_{step:.0f}"
 
 
 def offline(seeds: range) -> Iterator[Line]:
-    folder, greedy = middling_episodes()
-    dataset = Dataset(str(folder))
-    recorded = fmean(dataset.read(number).rewards.sum() for number in range(dataset.episodes))
-    yield "Hopper-v5, the middling policy", f"mean return in its {dataset.steps:,} recorded steps", [f"{recorded:,.0f}"]
-    yield "Hopper-v5, the middling policy", "greedy return", [f"{greedy:,.0f}"]
-    for agent in ("bc", "iql"):
-        yield final(agent.upper(), Experiment(agent, "Hopper-v5", [f"env.dataset={folder}"]), seeds)
+    """From a policy's episodes with its exploring actions, as in D4RL's medium datasets, and with its greedy ones."""
+    for name, how in {"middling": ["--episodes=300", "--sample"], "greedy": ["--episodes=150"]}.items():
+        if not (folder := RESULTS / f"datasets/hopper-{name}").exists():
+            subprocess.run(["oarlock", "dataset", middling_policy(), *how, "-o", folder], check=True)
+        dataset = Dataset(str(folder))
+        recorded = fmean(dataset.read(number).rewards.sum() for number in range(dataset.episodes))
+        yield f"Hopper-v5, {' '.join(how)}", f"mean return in the {dataset.steps:,} steps", [f"{recorded:,.0f}"]
+        for agent in ("bc", "iql"):
+            yield final(agent.upper(), Experiment(agent, "Hopper-v5", [f"env.dataset={folder}"]), seeds)
 
 
 def mappo(seeds: range) -> Iterator[Line]:

@@ -79,8 +79,10 @@ def test_no_product_is_fused_with_a_sum_and_no_width_has_its_own_exp():
     x, y, z = np.random.default_rng(0).uniform(0.1, 3, (3, 105)).astype("f4")
     optimized = {"xla_backend_optimization_level": 3}
     with invariant_kernels():
-        terms = jax.jit(lambda x, y, z: (x * y + z, x**2 - z, jnp.square(y) + z), compiler_options=optimized)(x, y, z)
-        np.testing.assert_array_equal(terms, [x * y + z, x * x - z, y * y + z])
+        terms = jax.jit(lambda x, y, z: (x * y + z, x**2 - z + y**0, jnp.square(y) + z), compiler_options=optimized)(
+            x, y, z
+        )
+        np.testing.assert_array_equal(terms, [x * y + z, x * x - z + 1, y * y + z])
         curves = jax.jit(lambda x: (jnp.exp(x), jnp.log(x)), compiler_options=optimized)
         np.testing.assert_array_equal(np.hstack([curves(piece) for piece in x.reshape(-1, 3)]), curves(x))
         np.testing.assert_allclose(curves(x), [np.exp(x), np.log(x)], rtol=1e-6)

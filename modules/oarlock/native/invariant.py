@@ -84,5 +84,5 @@ def _lower(kernel: Callable | None, usual: Callable, context: Any, *operands: An
         return usual(context, *operands, **parameters)
     if kernel:
         return mlir.lower_fun(kernel, multiple_results=False)(context, *operands, **parameters)
-    result = usual(context, *operands, **parameters)
-    return mlir.lower_fun(kernels.rounded, multiple_results=False)(context.replace(avals_in=context.avals_out), *result)
+    of_result = context.replace(avals_in=context.avals_out)  # copied first, as a rule may write into its context
+    return mlir.lower_fun(kernels.rounded, multiple_results=False)(of_result, *usual(context, *operands, **parameters))
