@@ -39,7 +39,9 @@ def test_the_quick_step_gives_gymnasiums_own_numbers(name):
         ("CartPole-v1", {}),
         ("CartPole-v1", {"length": np.float32(0.7), "x_threshold": 0.1}),
         ("CartPole-v1", {"kinematics_integrator": "implicit"}),
+        ("CartPole-v1", {"_sutton_barto_reward": True}),
         ("Pendulum-v1", {}),
+        ("Pendulum-v1", {"max_torque": np.float64(2.5)}),
         ("Pendulum-v1", {"m": np.float32(0.3), "l": 1.3, "max_speed": 3, "max_torque": 1.5}),
     ],
 )

@@ -65,6 +65,11 @@ def test_convolutions_with_weights_for_each_shard(layer, image):
     assert_as_in_xla(jax.vmap(layer.apply), {"params": {"kernel": kernel, "bias": bias}}, x)
 
 
+def test_a_long_sum_keeps_its_small_terms():
+    with invariant_kernels():
+        assert jax.jit(jnp.sum)(np.full(2_000_003, 0.1, "f4")) == pytest.approx(200_000.3, rel=1e-5)
+
+
 def test_a_rows_bits_do_not_depend_on_the_batch():
     network = nn.Sequential([conv(8, 3), lambda x: x.reshape(len(x), -1), nn.Dense(256), nn.LayerNorm(), nn.Dense(6)])
     x = np.random.default_rng(0).normal(size=(300, 8, 8, 3)).astype("f4")

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,6 +15,8 @@ from jobs import TINY_OFF_POLICY, TINY_PPO
 from oarlock.core.slots import Slots
 from oarlock.native import invariant, kernels
 from oarlock.ranks.shard_tree import branch_sum, held_branches
+from oarlock.ranks.sharded import Sharded
+from oarlock.ranks.solo import Solo
 
 needs_kernels = pytest.mark.skipif(not invariant.are_available(), reason="They need AVX2.")
 
@@ -54,6 +57,14 @@ def test_a_shard_has_the_same_columns_and_rows_on_any_rank(shards, laps, batch_s
     assert len({own.number.shape for own in by_part}) == 1
     np.testing.assert_array_equal(rows.number, np.hstack([own.number for own in by_part]))
     np.testing.assert_array_equal(slots.ids[rows.column][rows.valid], rows.number[rows.valid] % slots.count)
+
+
+@pytest.mark.slow
+def test_within_an_update_each_shard_counts_as_a_rank(caplog):
+    comm = Sharded(Solo(), 3)
+    mean, own = jax.jit(lambda x: comm.over_shards(lambda x: (comm.sum(x) / comm.size, -x), x))(np.c_[[1.0, 2, 6]])
+    assert (mean, own.ravel().tolist(), comm.size) == (3, [-1, -2, -6], 1) and not caplog.text
+    assert comm.sum(np.ones(1, "f4")) == 1 and "outside the learner's update" in caplog.text
 
 
 SCRIPT = """
@@ -118,8 +129,8 @@ def test_shards_change_only_the_rounding_and_a_resume_names_other_machines():
 @needs_kernels
 def test_the_check_finds_kernels_whose_rounding_depends_on_the_shape(monkeypatch):
     multiply = kernels._multiply
-    monkeypatch.setattr(kernels, "_multiply", lambda x, *more: multiply(x, *more) * (1 + x.size % 7 * 2**-23))
-    log = jobs.log(jobs.train("run", *TINY_PPO, "shards=4", "total_steps=1"))
+    monkeypatch.setattr(kernels, "_multiply", lambda x, *more: multiply(x, *more) * (1 + x.size * 2**-20))
+    log = jobs.log(jobs.train("run", *TINY_PPO, "shards=1", "total_steps=1"))
     assert all(f"the kernels give {what} other bits" in log for what in ("an update", "an action"))
 
 
@@ -128,6 +139,7 @@ def test_the_check_finds_kernels_whose_rounding_depends_on_the_shape(monkeypatch
     [
         (["shards=3"], 1, "shards=3 must divide env.count=8"),
         (["shards=2"], 3, "3 ranks but only 2 shards"),
+        (["shards=2", "scale_with_ranks=true"], 1, "scale_with_ranks=true makes a run depend"),
         (["shards=2", "allreduce=device"], 1, "allreduce=device does not give"),
         (["shards=0"], 1, "shards"),
     ],

@@ -8,7 +8,7 @@ import numpy as np
 
 from oarlock.core import seeds
 from oarlock.core.protocols import Policy
-from oarlock.core.types import Params, Rollout, Tree
+from oarlock.core.types import Array, Params, Rollout, Tree
 from oarlock.learners.context import Context
 from oarlock.networks.compiling import compiled
 from oarlock.ranks.sharded import Sharded
@@ -18,35 +18,39 @@ log = logging.getLogger(__name__)
 
 
 def check_update(context: Context, update: Callable, *arguments: Tree) -> None:
-    """A collective, which warns if an `update` gives a shard other bits beside the rank's others than alone."""
+    """A collective, which warns if an `update` gives a shard other bits when there are more shards beside it."""
     comm = context.comm
     assert isinstance(comm, Sharded)
 
-    def result(alone: bool) -> Tree:
+    def result(copies: int) -> Tree:
         comm.heartbeat()
-        with comm.trial(alone):
+        with comm.trial(copies):
             return compiled(lambda *arguments: update(*arguments))(*arguments)  # a new function, so it is traced anew
 
-    _warn_unless(len(context.slots.parts) <= 2 or _have_same_bits(result(False), result(True)), context, "an update")
+    _warn_unless(_have_same_bits(result(1), result(_several(context))), context, "an update")
 
 
 def check_acting(context: Context, policy: Policy, params: Params, rollout: Rollout) -> None:
-    """A collective, which warns if the policy acts otherwise for all the rank's environments than for one shard's."""
+    """A collective, which warns if the policy acts otherwise for one shard's environments than for several shards'."""
     slots = context.slots
 
-    def act(params: Params, carry: Tree, obs: Tree, first: Tree, key_data: Tree) -> Tree:
+    @compiled
+    def act(params: Params, carry: Tree, obs: Tree, first: Array, key_data: Array) -> Tree:
         return RowWise(policy).act(params, carry, obs, first, seeds.as_keys(key_data), False)
 
-    def of_last_shard(tree: Tree) -> Tree:
-        return jax.tree.map(lambda x: slots.by_part(np.asarray(x))[-1], tree)
-
-    def at_step(time: int) -> tuple[Tree, Tree]:
+    def result(time: int, copies: int) -> Tree:
         obs, first = jax.tree.map(lambda x: x[time], (rollout.obs, rollout.first))
         inputs = rollout.carry, obs, first, seeds.key_data(context.seed, "check", time, slots.columns)
-        return of_last_shard(program(params, *inputs)), program(params, *of_last_shard(inputs))
+        repeated = jax.tree.map(lambda x: np.concatenate([slots.by_part(np.asarray(x))[0]] * copies), inputs)
+        return jax.tree.map(lambda x: np.split(np.asarray(x), copies)[-1], act(params, *repeated))
 
-    program, steps = compiled(act), range(len(rollout.first))
-    _warn_unless(len(slots.parts) == 1 or all(_have_same_bits(*at_step(time)) for time in steps), context, "an action")
+    holds = all(_have_same_bits(result(t, 1), result(t, _several(context))) for t in range(len(rollout.first)))
+    _warn_unless(holds, context, "an action")
+
+
+def _several(context: Context) -> int:
+    """As many shards as this rank has. One is computed as two, so it takes three to make another shape."""
+    return max(3, len(context.slots.parts))
 
 
 def _have_same_bits(one: Tree, other: Tree) -> bool:

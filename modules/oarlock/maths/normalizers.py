@@ -105,6 +105,7 @@ def observe(
     xp = rollout.valid.__array_namespace__()
 
     def rows(group: str) -> list[Array]:
+        """For each of the rank's shards."""
         members = [_valid_steps(slots, x, rollout.valid) for part, x in rollout.obs.items() if _group(part) == group]
         joined = [xp.concatenate(own) for own in zip(*members, strict=True)]
         return [x.clip(-raw_clip, raw_clip) for x in joined] if raw_clip else joined
@@ -165,14 +166,14 @@ class ReturnScaler:
             scaled = rollout.first.__array_namespace__().asarray(rollout.reward, np.float64) / spread(self.moments)
             return scaled.clip(-REWARD_CLIP, REWARD_CLIP).astype(np.float32)
 
-    def observe(self, rollout: Rollout) -> list[Array]:
-        """A collective: add the rollout's rewards to the statistics. Return its discounted returns, in some arrays."""
+    def observe(self, rollout: Rollout) -> Array:
+        """A collective: add the rollout's rewards to the statistics. Return the discounted returns at its steps."""
         with jax.enable_x64():
             accumulate = _returns_on_device if isinstance(rollout.first, jax.Array) else _returns_on_host
             self._returns, returns = accumulate(self._returns, rollout.reward, rollout.first, self._gamma)
             parts = _valid_steps(self._slots, returns, rollout.valid)
         self.moments = merge(self._comm, self._slots, {"return": self.moments}, {"return": parts})["return"]
-        return parts
+        return np.concatenate(parts) if self._slots.shards else parts[0]
 
     def state(self) -> State:
         """The statistics, and the discounted return of each environment's running episode."""
@@ -211,7 +212,7 @@ class BoundedReturnScaler:
     def observe(self, rollout: Rollout) -> None:
         """A collective: add the rollout's rewards to the statistics."""
         by_rank = np.zeros(self._comm.size)  # a sum is much quicker than a gather
-        by_rank[self._comm.rank] = np.abs(np.concatenate(self._returns.observe(rollout))).max(initial=self._largest)
+        by_rank[self._comm.rank] = np.abs(self._returns.observe(rollout)).max(initial=self._largest)
         self._largest = float(self._comm.host_sum(by_rank).max())
 
     def state(self) -> State:

@@ -2,14 +2,21 @@
 
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 
 // Term k goes to partial sum k mod 8, so that the sums can use vectors whichever way the terms lie.
 constexpr size_t kPartialSums = 8;
+constexpr size_t kLongestRun = 1024;  // more terms are summed in halves, so that small ones are not lost
 
 template <size_t kAtOnce>
 void sum_columns(const float* terms, float* totals, size_t length, size_t stride) {
+  if (length > kLongestRun) {
+    float later[kAtOnce];
+    sum_columns<kAtOnce>(terms, totals, length / 2, stride);
+    sum_columns<kAtOnce>(terms + length / 2 * stride, later, length - length / 2, stride);
+    for (size_t j = 0; j < kAtOnce; ++j) totals[j] += later[j];
+    return;
+  }
   float partial[kPartialSums][kAtOnce] = {};
   size_t k = 0;
   for (; k + kPartialSums <= length; k += kPartialSums) {

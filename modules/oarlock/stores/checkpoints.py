@@ -132,7 +132,7 @@ class Checkpoints:
         index = read_json(path / INDEX, FORMAT)
         ranks, name = index.get("shards"), index.get("name")  # before format 4 there was no name, nor any stamp
         if not isinstance(ranks, int) or ranks < 1:
-            raise DamagedError(path / INDEX, "it does not count its shards")
+            raise DamagedError(path / INDEX, "it does not count the ranks that wrote it")
         mine = self._slots.ids
         writers = Slots(self._slots.count, ranks=ranks, shards=index.get("dealt_by")).holder(mine)
         slots: dict[str, Tree] = {}

@@ -90,6 +90,8 @@ def _load(overrides: Sequence[str], ranks: int) -> dict[str, Any]:
         parsed = [override for override in parsed if override.key_or_group != "tuned"]
         config = with_tuned_file(compose, parsed, config)
     if is_true(config["scale_with_ranks"]):
+        if config["shards"]:
+            raise OarlockError("scale_with_ranks=true makes a run depend on its ranks, which shards forbids. Drop one.")
         _scale(config, _PER_RANK, ranks)
     return config | {"config_dir": config_dir}
 

@@ -72,8 +72,21 @@ def check_setup(settings: Settings, job: Job) -> Setup:
 
     changes = restarts.changes(saved_config(run_dir) or {}, config, job.overrides) if has_results else []
     restarts.refuse_fixed(changes, own_algorithm)
-    since_then, machines = (has_checkpoint, record, changes, schedule_typed), _machines(world, settings)
-    return Setup(job, run_dir, settings, config, algorithm, suite, sinks, hooks, *since_then, machines)
+    return Setup(
+        job=job,
+        dir=run_dir,
+        settings=settings,
+        config=config,
+        algorithm=algorithm,
+        suite=suite,
+        own_sinks=sinks,
+        own_hooks=hooks,
+        has_checkpoint=has_checkpoint,
+        record=record,
+        changes=changes,
+        schedule_typed=schedule_typed,
+        machines=_machines(world, settings),
+    )
 
 
 def resolved_config(settings: Settings, algorithm: Algorithm) -> dict[str, Any]:

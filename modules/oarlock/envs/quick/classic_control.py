@@ -16,7 +16,7 @@ class CartPole(Stepper):
     def step(self, action: int) -> Outcome:
         """Each step pays 1, until the cart is too far out or the pole leans too far."""
         task = self._task
-        if task.kinematics_integrator != "euler":
+        if task.kinematics_integrator != "euler" or task._sutton_barto_reward:
             return self._time_limit.step(action)
         position, speed, angle, spin = np.asarray(task.state).tolist()
         sin, cos = float(np.sin(angle)), float(np.cos(angle))
@@ -41,7 +41,7 @@ class Pendulum(Stepper):
     def step(self, action: np.ndarray) -> Outcome:
         """The reward is less the further the rod is from upright, the faster it spins, and the larger the torque."""
         task, torque = self._task, action[0]
-        if abs(torque) > task.max_torque:
+        if abs(torque) > task.max_torque or type(task.max_torque) is not float:
             return self._time_limit.step(action)
         angle, spin, task.last_u = task.state[0], task.state[1], torque
         tilt = (angle + math.pi) % (2 * math.pi) - math.pi
