@@ -44,7 +44,9 @@ def train_within_the_limit(run: Path, settings: list[str]) -> int:
     short = [f"agent.{name}.first_updates=20" for name in COMPONENTS]
     short += ["total_steps=500", "agent.test_every=0", "agent.cache_gib=0.05"]
     command = [sys.executable, str(HERE.parent / "train.py"), f"run_dir={run}", *settings, *SMALL_DIAMOND, *short]
-    subprocess.run(["prlimit", f"--data={LIMIT}", *command], check=True)
+    # It compiles everything anew. glibc would keep what the compiler frees in an arena for each of its threads.
+    env = os.environ | {"OARLOCK_CACHE_DIR": str(run.with_name("cache")), "MALLOC_ARENA_MAX": "1"}
+    subprocess.run(["prlimit", f"--data={LIMIT}", *command], check=True, env=env)
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
 
 
