@@ -62,7 +62,7 @@ def cost(options: argparse.Namespace, scratch: Path) -> None:
 
     chosen = [name for name in CASES if name.startswith(options.only)]
     table = [[name, *(spread(ratios(name, *sizes), 2) for sizes in COSTS)] for name in chosen]
-    report("shards-cost", ["case", *(f"{ranks} ranks, {shards} shards" for ranks, shards in COSTS)], table)
+    report("shards-cost", ["case", *(f"{shards} shards on {ranks}" for ranks, shards in COSTS)], table)
 
 
 def main() -> None:
