@@ -86,7 +86,6 @@ def collectives(words, slots, task, monkeypatch):
             comm.calls += sums_in(jaxpr.jaxpr)
             return jax.tree.map(lambda like: np.ones(like.shape, like.dtype), shapes)
 
-        call.lower = real_jit(function, **options).lower  # for the fresh weights
         is_ours = getattr(function, "func", function).__module__.startswith(("oarlock", "a2c"))
         return call if is_ours and not options.get("inline") else real_jit(function, **options)
 

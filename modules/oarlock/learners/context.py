@@ -1,6 +1,7 @@
 """What an agent is told about its job when it is made."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -67,8 +68,8 @@ class Context:
         copies = _COPIES_OF_WEIGHTS + len(self.slots.parts) - 1  # each shard has a gradient
         self.require_memory(0, "The networks, as they train,", "the networks' sizes", copies * size)
         if self.comm.rank == 0:
-            program = jax.jit(draw, compiler_options={"xla_backend_optimization_level": 0}).lower(key_data).compile()
-            with threadpoolctl.threadpool_limits(1 if self.slots.shards else None):  # for LAPACK's rounding
+            with _on_one_thread() if self.slots.shards else nullcontext():
+                program = jax.jit(draw, compiler_options={"xla_backend_optimization_level": 0})
                 weights = jax.block_until_ready(program(key_data))
         else:
             weights = jax.tree.map(lambda like: np.zeros(like.shape, like.dtype), shapes)
@@ -77,3 +78,10 @@ class Context:
         pieces = zip(leaves, np.split(flat, np.cumsum([leaf.size for leaf in leaves])), strict=False)
         leaves = [x.astype(like.dtype).reshape(like.shape) for like, x in pieces]
         return on_device(jax.tree.unflatten(structure, leaves))
+
+
+def _on_one_thread() -> AbstractContextManager:
+    """Within this block, the rounding of JAX's LAPACK does not depend on the rank's threads."""
+    import scipy.linalg  # noqa: F401  (it has that LAPACK, which must be loaded to be limited)
+
+    return threadpoolctl.threadpool_limits(1)
