@@ -89,10 +89,11 @@ def collectives(words, slots, task, monkeypatch):
         is_ours = getattr(function, "func", function).__module__.startswith(("oarlock", "a2c"))
         return call if is_ours and not options.get("inline") else real_jit(function, **options)
 
+    algorithm = build_algorithm(load_config(words, 1)["agent"])  # its modules are imported with the real jit
     with monkeypatch.context() as patch:
         patch.setattr(jax, "jit", tracing_jit)
         context = Context(comm, slots, task, 0, len(slots), 2**40, 1000)
-        agent = build_algorithm(load_config(words, 1)["agent"]).learner(context)
+        agent = algorithm.learner(context)
         shape = agent.steps_per_turn, len(slots.columns)
         obs, flags = task.observations.zeros(*shape), np.zeros(shape, bool)
         info = {name: np.zeros((*shape, *own), "f4") for name, own in agent.info_fields.items()}
