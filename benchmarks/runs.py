@@ -50,6 +50,12 @@ def rows_of(run_dir: Path) -> Rows:
     return read_rows(run_dir / "progress.csv")
 
 
+def untimed_rows_of(run_dir: Path) -> Rows:
+    """Without the columns that differ between two launches of the same run."""
+    timed = "time/", "system/", "SPS"
+    return [{name: x for name, x in row.items() if not name.startswith(timed)} for row in rows_of(run_dir)]
+
+
 def folder_for(settings: Sequence[str], seed: int, ranks: int = 1) -> Path:
     """Where a run is kept. Changed settings, typed or tuned, get another folder."""
     config = load_config(settings, ranks)

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from against import Side, ratio
 from cases import CASES
-from runs import parse_choices, report, rows_of, spread, train
+from runs import parse_choices, report, spread, train, untimed_rows_of
 
 RUNS = {
     "ppo": ["agent=ppo", "env=Hopper-v5", "total_steps=200_000"],
@@ -34,10 +34,8 @@ COSTS = ((1, 8), (2, 8), (2, 2))  # ranks and shards
 
 def digest(run: Path) -> str:
     """Of a run's final weights and its rows, without times and system columns."""
-    timed = "time/", "system/", "SPS"
-    rows = [{name: x for name, x in row.items() if not name.startswith(timed)} for row in rows_of(run)]
     weights = (run / "models/final/weights.safetensors").read_bytes()
-    return hashlib.sha256(weights + json.dumps(rows, sort_keys=True).encode()).hexdigest()[:12]
+    return hashlib.sha256(weights + json.dumps(untimed_rows_of(run), sort_keys=True).encode()).hexdigest()[:12]
 
 
 def bits(options: argparse.Namespace, scratch: Path) -> None:

@@ -25,8 +25,8 @@ from typing import Any
 
 import psutil
 
-from oarlock.logs.tables import read_rows
 from oarlock.stores.checkpoints import SCRATCH, saved_in
+from runs import untimed_rows_of
 
 HERE = Path(__file__).resolve().parent
 TRAIN = HERE.parent / "train.py"
@@ -178,10 +178,8 @@ def _wait_for(condition: Callable[[], bool], job: subprocess.Popen, pause: float
 
 
 def outcome(run_dir: Path) -> dict[str, Any]:
-    timed = "time/", "system/", "SPS"
-    rows = read_rows(run_dir / "progress.csv")
     return {
-        "rows": [{name: value for name, value in row.items() if not name.startswith(timed)} for row in rows],
+        "rows": untimed_rows_of(run_dir),
         "weights": [(run_dir / f"models/{name}/weights.safetensors").read_bytes() for name in ("final", "best")],
         "videos": sorted(path.name for path in (run_dir / "videos").iterdir()),
         "status": json.loads((run_dir / "run.json").read_text())["status"],

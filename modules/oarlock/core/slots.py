@@ -60,6 +60,10 @@ class Slots:
         laps = x.reshape(*before, own // self.agents_per_env, len(self.parts), self.agents_per_env, *after)
         return laps.__array_namespace__().moveaxis(laps, axis + 1, 0).reshape(len(self.parts), *before, own, *after)
 
+    def rows_by_part(self, x: Array) -> Array:
+        """From an array [update, row, ...] of dealt rows to [update, part, row, ...]."""
+        return x.reshape(len(x), len(self.parts), x.shape[1] // len(self.parts), *x.shape[2:])
+
     def split(self, x: Array) -> list[Array]:
         """An array [time, column, ...] as one for each part."""
         return list(self.by_part(x, axis=1)) if self.shards else [x]

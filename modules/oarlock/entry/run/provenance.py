@@ -35,7 +35,7 @@ def versions() -> dict[str, str]:
 
 def processor() -> str:
     """The kind of this machine's processor, with the vector instructions that it has."""
-    name = platform.processor() or platform.machine()
+    name = platform.machine()
     with contextlib.suppress(OSError, IndexError):
         name = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     instructions = np.show_config(mode="dicts")["SIMD Extensions"].get("found", ())

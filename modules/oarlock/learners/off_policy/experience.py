@@ -43,6 +43,7 @@ class Experience:
     def __init__(self, settings: OffPolicySettings, context: Context, segments: Segments | None, streams: int) -> None:
         """`streams` is the number of random keys that each row needs."""
         self._settings, self._context, self._segments, self._streams = settings, context, segments, streams
+        self._by_part = context.slots.rows_by_part
         self._samples: list[Sample] = []  # the last ones, by source
         task, (own_draws, demonstrated_draws) = context.task, settings.draws
         self.replay = None if task.dataset else Replay.of(settings, context, segments)
@@ -144,11 +145,6 @@ class Experience:
 
     def _deal(self, source: _Source, first_update: int, updates: int) -> Rows:
         return self._context.slots.deal_unaligned(first_update, updates, source.draws, source.sampler.seed)
-
-    def _by_part(self, x: np.ndarray) -> np.ndarray:
-        """From [update, row, ...] to [update, part, row, ...], for the `parts` of the rank's slots."""
-        parts = len(self._context.slots.parts)
-        return x.reshape(len(x), parts, x.shape[1] // parts, *x.shape[2:])
 
     def _joined(self, *by_source: np.ndarray) -> np.ndarray:
         """The sources' rows [update, row, ...] in one array, in which each shard's stay together."""

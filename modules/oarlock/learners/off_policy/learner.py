@@ -72,7 +72,7 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         self._update = OffPolicyUpdate(method, self._objectives, self._optimizers)
         self._whole_update: Callable = self._update.update
         if isinstance(context.comm, Sharded):
-            self._whole_update = ShardedUpdate(self._update, context.comm, len(context.slots.parts)).update
+            self._whole_update = ShardedUpdate(self._update, context.comm, context.slots).update
         self._compiled_update = compiled_with_sums(context.comm, self._whole_update, has_long_sums=True)
         self._require_memory_for_updates()
         if settings.priority_exponent:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 
+from oarlock.core.slots import Slots
 from oarlock.core.types import Array, Tree
 from oarlock.learners.off_policy.experience import Drawn
 from oarlock.learners.off_policy.update import TD_ERRORS, Minibatches, OffPolicyState, OffPolicyUpdate
@@ -11,17 +12,17 @@ from oarlock.ranks.sharded import Sharded
 
 
 class ShardedUpdate(NamedTuple):
-    """Runs the `plain` update for each of the rank's `shards`, whose rows lie one after another."""
+    """Runs the `plain` update for each shard of the rank's `slots`, whose rows lie one after another."""
 
     plain: OffPolicyUpdate
     comm: Sharded
-    shards: int
+    slots: Slots
 
     def update(self, state: OffPolicyState, minibatches: Minibatches, *others: Tree) -> Tree:
         """As `OffPolicyUpdate.update`."""
 
         def by_shard(x: Array) -> Array:
-            return x.reshape(len(x), self.shards, x.shape[1] // self.shards, *x.shape[2:]).swapaxes(0, 1)
+            return self.slots.rows_by_part(x).swapaxes(0, 1)
 
         def of_shard(drawn: Drawn) -> tuple[Tree, Tree]:
             new_state, histories = self.plain.update(state, minibatches._replace(drawn=drawn), *others)
