@@ -154,3 +154,17 @@ def test_a_team_has_shared_memory_of_its_own():
         assert sum_of_numbers() == [6, 6] and world._node._ranks.size == 4
         """
     jobs.on_ranks(4, source)
+
+
+@pytest.mark.slow
+def test_jobs_give_their_shared_memory_back_so_that_mpi_ends_cleanly_over_a_network(monkeypatch):
+    network = {"MPIR_CVAR_NUM_CLIQUES": "2", "MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp", "FI_TCP_IFACE": "lo"}
+    for name, value in network.items():
+        monkeypatch.setenv(name, value)
+    Path("twice.py").write_text(
+        "from oarlock.entry.failures import whole_job\n"
+        "for _ in range(2):\n"
+        "    with whole_job(report=True) as launch:\n"
+        "        assert launch.world.host_sum(1) == 3 and launch.world._node\n"
+    )
+    assert not jobs.launch(script="twice.py", ranks=3).stderr

@@ -90,4 +90,3 @@ def _other(options: Namespace) -> None:
 
         if launch.world.rank == 0 or options.command in _ON_ALL_RANKS:
             dispatch.COMMANDS[options.command](launch, options)
-        launch.world.gather(None)

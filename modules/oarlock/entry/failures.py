@@ -42,6 +42,7 @@ def whole_job(report: bool) -> Iterator[Launch]:
             world.on_failure = record
             try:
                 yield Launch(world, held, watchdog)
+                world.leave()
             except BaseException as error:
                 text = _report_of(error, world)
                 if not isinstance(world, Solo):

@@ -1,6 +1,5 @@
 """Collectives over MPI that are checked and never wait for ever, and the ending of a failed job."""
 
-import functools
 import json
 import logging
 import math
@@ -80,13 +79,23 @@ class MpiCommunicator:
         self._use_node(None)
         self._node_is_settled = False
         yield
-        self._finish_compiled_sums()
-        if self._node:
-            self._node.close()
+        self.leave()
         self._use_node(whole_node)
         self._comm.Free()
         self._comm, self.rank, self.size, self.team, self._node_is_settled = whole
         self._collectives -= self._collectives_so_far() - collectives_before  # teams make different numbers of them
+
+    def leave(self) -> None:
+        """A collective that ends the ranks' work together, and gives their shared memory back.
+
+        MPI has room for only so many windows, and with one still open, MPICH over libfabric aborts as it finalizes.
+        """
+        self._finish_compiled_sums()
+        self._agree("comes to its end")  # closing blocks, so all ranks must be known to be here
+        if node := self._node:
+            self._use_node(None)
+            node.close()
+        self._node_is_settled = False
 
     def device_program(self, function: Callable, jit: Callable[[Callable], Any]) -> Any:
         from oarlock.ranks.device_sums import DeviceProgram
@@ -197,7 +206,7 @@ class MpiCommunicator:
         """Open the node before the first sum, so that a resumed job adds in the same order as one that went on."""
         self._agree(deed)  # the calls that open it block, so all ranks must be known to be here
         self._collectives -= 1  # as the sum itself is counted next
-        self._use_node(_open_node_of_everyone() if self._comm is self._everyone else open_node(self._comm))
+        self._use_node(open_node(self._comm))
         self._node_is_settled = True
 
     def _use_node(self, node: Node | None) -> None:
@@ -304,9 +313,3 @@ def _header(deed: str) -> int:
 
 def _summing_compiled(count: int, dtype: str = "float32") -> str:
     return f"sums {count} numbers in compiled code" + (f" ({dtype})" if dtype != "float32" else "")
-
-
-@functools.cache
-def _open_node_of_everyone() -> Node | None:
-    """A program may train many times, and MPI has room for only so many windows."""
-    return open_node(MPI.COMM_WORLD)

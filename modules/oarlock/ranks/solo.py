@@ -45,5 +45,8 @@ class Solo:
     def in_teams(self, size: int) -> AbstractContextManager:
         return nullcontext()
 
+    def leave(self) -> None:
+        """A lone process holds nothing that it must give back."""
+
     def heartbeat(self) -> None:
         self.on_heartbeat(True)
