@@ -63,6 +63,25 @@ def test_a_quick_classic_task_has_gymnasiums_own_state(name, changes):
     assert endings == ({"truncated"} if name == "Pendulum-v1" else {"terminated", "truncated"})
 
 
+@pytest.mark.parametrize("name", ["FetchPush-v4", "FetchPickAndPlace-v4", "FetchSlideDense-v4"])
+def test_a_quick_fetch_task_gives_its_own_numbers_while_the_hand_moves_the_object(name):
+    ours, theirs = make(name), make(name)
+    step, random, farthest = quick_step(ours), np.random.default_rng(0), 0
+    for episode in range(3):
+        ours.reset(seed=episode)
+        obs, _ = theirs.reset(seed=episode)
+        start, flags = obs["achieved_goal"], [False, False]
+        while not any(flags):
+            to_object = np.append(10 * obs["observation"][6:9], 0)
+            action = (to_object + random.uniform(-1, 1, 4)).astype(np.float32)
+            obs, reward, *flags, info = theirs.step(action)
+            our_obs, *rest = step(action)
+            assert {key: x.tobytes() for key, x in our_obs.items()} == {key: x.tobytes() for key, x in obs.items()}
+            assert rest == [reward, *flags, info]
+        farthest = max(farthest, np.linalg.norm(obs["achieved_goal"] - start))
+    assert farthest > 0.02
+
+
 def test_a_changed_task_keeps_its_own_step(monkeypatch):
     monkeypatch.setattr("gymnasium.envs.classic_control.PendulumEnv._get_obs", lambda _: np.zeros(3, "f4"))
     assert not quick_step(make("Pendulum-v1"))
@@ -70,6 +89,9 @@ def test_a_changed_task_keeps_its_own_step(monkeypatch):
     assert not quick_step(gymnasium.wrappers.ClipReward(make("Hopper-v5"), 0, 1))
     assert not quick_step(make("CartPole-v1", sutton_barto_reward=True))
     assert not quick_step(make("Ant-v5"))
+    ending_early = make("FetchPush-v4")
+    ending_early.unwrapped.compute_terminated = lambda *_: True
+    assert not quick_step(ending_early)
 
 
 def test_arguments_that_an_entry_point_gives_count_as_a_change():
@@ -81,12 +103,19 @@ def test_arguments_that_an_entry_point_gives_count_as_a_change():
     assert not quick_step(gymnasium.make(spec, max_episode_steps=9))
 
 
-def test_training_uses_the_quick_step_and_collects_the_same(monkeypatch):
-    theirs = jobs.collector("Hopper-v5", "env.wrappers=[{_target_:gymnasium.Wrapper}]")
-    expected = theirs.collect({}, 100)
-    ours = jobs.collector("Hopper-v5")
-    monkeypatch.delattr("gymnasium.envs.mujoco.MujocoEnv.do_simulation")
-    rollout = ours.collect({}, 100)
-    np.testing.assert_array_equal(rollout.next_obs["vector"], expected.next_obs["vector"])
+@pytest.mark.parametrize(
+    ("name", "skipped"),
+    [
+        ("Hopper-v5", "gymnasium.envs.mujoco.MujocoEnv.do_simulation"),
+        ("FetchPush-v4", "gymnasium_robotics.utils.mujoco_utils.mocap_set_action"),
+    ],
+)
+def test_training_uses_the_quick_step_and_collects_the_same(name, skipped, monkeypatch):
+    theirs = jobs.collector(name, "env.wrappers=[{_target_:gymnasium.Wrapper}]")
+    expected = theirs.collect({}, 60)
+    ours = jobs.collector(name)
+    monkeypatch.delattr(skipped)
+    rollout = ours.collect({}, 60)
+    np.testing.assert_equal(dict(rollout.next_obs), dict(expected.next_obs))
     np.testing.assert_array_equal(rollout.reward, expected.reward)
     assert ours.envs.finished_episodes() == theirs.envs.finished_episodes() != []

@@ -7,10 +7,10 @@ import math
 
 import numpy as np
 
-from oarlock.envs.quick.stepper import Outcome, Stepper
+from oarlock.envs.quick.stepper import Outcome, VectorStepper
 
 
-class CartPole(Stepper):
+class CartPole(VectorStepper):
     """The frictionless equations of Florian (2007), in plain floats."""
 
     def step(self, action: int) -> Outcome:
@@ -35,7 +35,7 @@ class CartPole(Stepper):
         return self._obs, 1.0, has_fallen, self._count_step(), {}
 
 
-class Pendulum(Stepper):
+class Pendulum(VectorStepper):
     """A rod that a torque turns about its end. The torque is float32, so this keeps to NumPy's scalars."""
 
     def step(self, action: np.ndarray) -> Outcome:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from oarlock.envs.quick.stepper import Outcome, Stepper
+from oarlock.envs.quick.stepper import Outcome, VectorStepper, stop_mujocos_profiler
 from oarlock.native.loading import helper
 
 
-class HalfCheetah(Stepper):
+class HalfCheetah(VectorStepper):
     """A robot that cannot fall."""
 
     control_weight = 0.1
@@ -25,8 +25,7 @@ class HalfCheetah(Stepper):
         simulate = functools.partial(mujoco.mj_step, robot.model, data, robot.frame_skip)
         arrays = data.ctrl, data.qpos, data.qvel, self._obs
         self._move = helper().Runner(simulate, *arrays, self.control_weight, self.speed_limit).move
-        # Unless the user has set a clock, stop MuJoCo's profiler, which takes a tenth of a step and changes no result.
-        mujoco.set_mjcb_time(mujoco.get_mjcb_time())
+        stop_mujocos_profiler()
 
     def step(self, action: np.ndarray) -> Outcome:
         """The reward is the forward speed, less the cost of the controls."""

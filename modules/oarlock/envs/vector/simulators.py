@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from gymnasium.spaces import Box
 
 from oarlock.core.protocols import Heartbeat
 from oarlock.core.types import HostArrays, Tree
@@ -145,7 +146,8 @@ class InProcess:
             if cut:
                 self._steps_to_cut[position] = cut
             reads_info = self._buffers.info or self._reducer
-            plain = (instance.quick_step or instance.env.gives_float32_vectors) and not (cut or reads_info)
+            quick_vectors = instance.quick_step and isinstance(instance.env.observation_space, Box)
+            plain = (quick_vectors or instance.env.gives_float32_vectors) and not (cut or reads_info)
             row = self._buffers.next_obs["vector"][position].data if plain else None
             self._lanes[position] = position, instance.env, instance.quick_step or instance.env.env.step, row
             self._write_obs(position, instance.env.reset(seed=self._plan.reset_seed(*which))[0])
