@@ -33,6 +33,8 @@ her:  # hindsight replay; null turns it off
   past_goals: 0.0  # the share of relabelled rows that get the desired goal of a past episode
   past_goals_after: 25_000  # the stored steps from which on that is done
   candidates: 1  # steps drawn per row, of which one whose achieved goal is still to change is preferred
+  motion_bonus: 0.0  # the share of a negative reward that a step is spared if it moves the achieved goal
+  motion_bonus_steps: 200_000  # the step at which that bonus ends
   ends_on_success: false  # whether reaching a goal ends the episode, if the environment has no compute_terminated
 
 tau: 0.005  # how far the target networks move towards the trained ones

@@ -67,6 +67,18 @@ def test_the_slots_draw_every_step_of_a_dataset_alike_with_the_whole_rest_of_its
     assert set(drawable) == set(every_step) and len(drawable) - len(every_step) < count
 
 
+@pytest.mark.parametrize(
+    ("timesteps", "demonstrations", "cost"), [(99, "null", 1 / 32), (100, "null", 1 / 8), (99, "data", 1 / 8)]
+)
+def test_the_motion_bonus_lasts_for_its_steps_and_gives_way_to_demonstrations(timesteps, demonstrations, cost):
+    record("toys:Line-v0")
+    typed = "agent.her.motion_bonus=0.75", "agent.her.motion_bonus_steps=100", f"agent.demonstrations={demonstrations}"
+    agent = jobs.learner("agent=sac", *SMALL, *typed, "env.count=2", env="toys:Line-v0")
+    agent._experience.replay.add(jobs.collector("toys:Line-v0", info_fields=agent.info_fields).collect({}, 3))
+    steps = agent._experience.draw(0, 1, Progress(1000, 1000, timesteps)).transitions
+    assert set(steps.reward[steps.obs["vector"][..., 0] % 100 == 0].tolist()) == {-cost, 5 - 1 / 8}
+
+
 @pytest.mark.parametrize("priorities", [0, 0.6])
 def test_demonstrations_have_their_share_of_each_minibatch_and_are_relabelled(priorities):
     record("toys:Line-v0", act=lambda *_: np.float32([1]))

@@ -66,6 +66,7 @@ def test_squashed_gaussian():
     [
         (["sac"], 0.98, -1 + 0.98 * (-5 + 0.2 * 1.5)),
         (["sac"], 0, -1),
+        (["sac", "agent.backup_entropy=false"], 0.98, -1 + 0.98 * -5),
         (["sac", "agent.learn_temperature=false", "agent.temperature=2"], 0.98, -1 + 0.98 * (-5 + 2 * 1.5)),
         (["td3"], 0.98, -1 + 0.98 * -5),
         (["td3", "agent.target_range=[-2,0]"], 0.98, -2),
@@ -82,6 +83,7 @@ def test_the_critics_regress_to_the_bellman_target(agent, discount, target):
     ("agent", "loss"),
     [
         (["sac"], 5 - 0.2 * 1.5),
+        (["sac", "agent.backup_entropy=false"], 5 - 0.2 * 1.5),
         (["sac", "agent.actor_follows=mean"], 4.5 - 0.2 * 1.5),
         (["td3", "agent.actor_follows=first"], 4),
         (["ddpg", "agent.action_penalty=2"], 5 + 2 * 0.5**2),
@@ -101,10 +103,11 @@ def test_the_temperature_falls_while_the_entropy_is_above_its_target(target_entr
     assert jax.grad(loss)(PARAMS["temperature"])["log_alpha"] == approx(slope)
 
 
-def test_discrete_sacs_target_is_an_exact_expectation():
-    sac = discrete()
+@pytest.mark.parametrize(("backup_entropy", "alpha"), [("true", 0.2), ("false", 0)])
+def test_discrete_sacs_target_is_an_exact_expectation(backup_entropy, alpha):
+    sac = discrete(f"agent.backup_entropy={backup_entropy}")
     loss = sac.critic_loss(PARAMS, PARAMS, batch_for(sac, discount=0.5, action=1))
-    target = -1 + 0.5 * (0.25 * 1 + 0.75 * 3 + 0.2 * 0.562335)
+    target = -1 + 0.5 * (0.25 * 1 + 0.75 * 3 + alpha * 0.562335)
     assert loss.metrics["target_mean"][0] == approx(target, 1e-5)
     assert loss.value[0] == approx(((4 - target) ** 2 + (3 - target) ** 2) / 4, 1e-5)
 

@@ -18,7 +18,7 @@ from oarlock.rollout.backends import open_collector
 from policies import RandomPolicy
 
 
-def sample(env, kwargs, steps, capacity=100, n_step=1, her=None, ignore_terminations=False, recency=None):
+def sample(env, kwargs, steps, capacity=100, n_step=1, her=None, ignore_terminations=False, recency=None, bonus=0):
     """4000 rows, with gamma 0.5, after two slots took `steps` steps each."""
     task, slots = jobs.task(env, f"+env.kwargs={kwargs}"), Slots(2)
     goals = her and her.goals_of(task)
@@ -34,7 +34,7 @@ def sample(env, kwargs, steps, capacity=100, n_step=1, her=None, ignore_terminat
     sampler = Sampler(
         buffer, 0, 0.5, n_step, ignore_terminations, her and Relabeller(her, goals, buffer, 0, 2), recency
     )
-    return sampler(slots.deal(0, 1, 4000)).transitions
+    return sampler(slots.deal(0, 1, 4000), bonus).transitions
 
 
 def distinct(*columns):
@@ -124,6 +124,20 @@ def test_candidates_prefer_steps_whose_achieved_goal_is_still_to_change():
         return np.mean(batch.obs["vector"] == 0)
 
     assert [share_of_moving_steps(n) for n in (1, 3)] == approx([0.25, 1 - 0.75**3], abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "k", "n_step", "expected"),
+    [
+        ("{wall:2}", 1e-9, 1, {(0, -1 / 32), (1, -2 / 32), (2, -3 / 8)}),  # the last step is against the wall
+        ("{wall:2}", 1e-9, 2, {(0, -1 / 32 - 1 / 32), (1, -2 / 32 - 3 / 16), (2, -3 / 8)}),
+        ("{goal:101}", 1e-9, 1, {(0, -1 / 8), (1, -2 / 8), (2, -3 / 32)}),  # a step is 1% of the way from 1 on
+        ("{goal:101}", 1e9, 1, {(0, -1 / 32), (1, -2 / 32), (2, 5 - 3 / 8)}),  # the new goal is near, and pays in full
+    ],
+)
+def test_the_motion_bonus_spares_moving_steps_a_share_of_their_cost(kwargs, k, n_step, expected):
+    batch = sample("toys:Line-v0", kwargs, steps=3, n_step=n_step, her=Hindsight("final", k, 1, False), bonus=0.75)
+    assert distinct(batch.obs["vector"], batch.reward) == expected
 
 
 def test_an_info_key_that_only_some_steps_have_reaches_compute_reward():

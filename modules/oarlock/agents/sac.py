@@ -48,6 +48,7 @@ class SAC(OffPolicy):
     atoms: Annotated[Count, Field(le=1000)] = 1
     atom_range: tuple[float, float] = (-5.0, 5.0)
     noise_hold_steps: Annotated[Count, Field(le=1000)] = 1
+    backup_entropy: bool = True
 
     fixed_on_resume: ClassVar = (
         *OffPolicy.fixed_on_resume,
@@ -180,6 +181,10 @@ class SoftActorCritic(OffPolicyMethod):
             return jnp.exp(params["temperature"]["log_alpha"])
         return jnp.float32(self.settings.temperature)
 
+    def backup_alpha(self, params: Params) -> Array:
+        """The temperature in the critics' targets, which is 0 without `agent.backup_entropy`."""
+        return self.alpha(params) if self.settings.backup_entropy else jnp.float32(0)
+
     def critic_loss(self, params: Params, targets: Params, batch: OffPolicyBatch) -> Loss:
         """The soft Bellman residual (eq. 5), as the mean over the critics."""
         next_value = self.next_soft_value(params, targets, batch)
@@ -197,8 +202,10 @@ class SoftActorCritic(OffPolicyMethod):
         action, log_prob = self.actor.apply(params["actor"], next_obs).sample_with_log_prob(batch.keys["next_action"])
         q = self.critics(targets["critic"], next_obs, action, batch.keys["next_value"])
         if self.settings.quantiles > 1:
-            return truncated_quantiles(q, self.settings.dropped_quantiles) - self.alpha(params) * log_prob[:, None]
-        return clipped_double_q(q) - self.alpha(params) * log_prob[:, None]
+            return (
+                truncated_quantiles(q, self.settings.dropped_quantiles) - self.backup_alpha(params) * log_prob[:, None]
+            )
+        return clipped_double_q(q) - self.backup_alpha(params) * log_prob[:, None]
 
     def q_of_batch(self, params: Params, batch: OffPolicyBatch) -> Array:
         """Q(s, a) for the stored actions, as [critic, batch, quantiles]."""
@@ -261,7 +268,7 @@ class DiscreteSoftActorCritic(SoftActorCritic):
         next_obs = self.encode(targets, batch.next_obs)
         pi: Categoricals = self.actor.apply(params["actor"], next_obs)
         q = clipped_double_q(self.critics(targets["critic"], next_obs, keys=batch.keys["next_value"]))
-        return (pi.expect(q) + self.alpha(params) * pi.entropy())[:, None]
+        return (pi.expect(q) + self.backup_alpha(params) * pi.entropy())[:, None]
 
     def q_of_batch(self, params: Params, batch: OffPolicyBatch) -> Array:
         q = self.critics(params["critic"], self.encode(params, batch.obs), keys=batch.keys["value"])
@@ -303,7 +310,7 @@ class CategoricalSoftActorCritic(SoftActorCritic):
         """The cross-entropy with the next state's distribution, after a soft Bellman step has moved its atoms."""
         support = self.critics.support
         next_probs, next_entropy = self.next_distribution(params, targets, batch)
-        next_values = support.atoms + self.alpha(params) * next_entropy[:, None]
+        next_values = support.atoms + self.backup_alpha(params) * next_entropy[:, None]
         returns = self.as_target(batch.reward[:, None] + batch.discount[:, None] * next_values)
         target = support.project(returns, stop_gradient(next_probs))
 

@@ -17,6 +17,8 @@ from oarlock.envs.goals import Goals
 from oarlock.envs.task import Task
 from oarlock.replay.buffer import ReplayBuffer
 
+_LEAST_MOTION = 0.01  # as a share of the distance to the desired goal
+
 
 @dataclass(frozen=True)
 class Hindsight:
@@ -28,6 +30,12 @@ class Hindsight:
     ends_on_success: bool
     past_goals: Share = 0.0
     past_goals_after: Whole = 25_000
+    motion_bonus: Share = 0.0
+    motion_bonus_steps: Whole = 200_000
+
+    def motion_bonus_at(self, timesteps: int) -> float:
+        """The bonus helps to explore, and would keep a trained policy from settling at its goal. So it ends."""
+        return self.motion_bonus if timesteps < self.motion_bonus_steps else 0.0
 
     def goals_of(self, task: Task) -> Goals | None:
         """The task's goals, if there is anything to relabel."""
@@ -104,6 +112,13 @@ class Relabeller:
             terminated[terminated.copy()] = ~self.goals.explains_ending(achieved[terminated], old_goal, their_info)
         terminated |= self.goals.terminated(achieved, goal, info)
         return self.goals.reward(achieved, goal, info).reshape(window.shape), terminated.reshape(window.shape)
+
+    def moves(self, column: np.ndarray, window: np.ndarray, goal: np.ndarray) -> np.ndarray:
+        """Whether each step in `window` [..., n] moves the achieved goal, in any direction. `goal` sets the scale."""
+        column = np.broadcast_to(column[..., None], window.shape)
+        before, after = (self.buffer.read(field, column, window, "achieved_goal") for field in ("obs", "next_obs"))
+        motion, distance = (np.linalg.norm(x - before, axis=-1) for x in (after, goal[..., None, :]))
+        return motion > _LEAST_MOTION * distance
 
 
 class RewardCheck:

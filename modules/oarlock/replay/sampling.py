@@ -50,12 +50,15 @@ class Sampler:
     priorities: Priorities | None = None
     segments: Segments | None = None
 
-    def __call__(self, rows: Rows) -> Sample:
-        """Draw a transition for each of the `rows`, or with `segments` a run of consecutive ones."""
+    def __call__(self, rows: Rows, motion_bonus: float = 0.0) -> Sample:
+        """Draw a transition for each of the `rows`, or with `segments` a run of consecutive ones.
+
+        With a relabeller, a step that moves the achieved goal is spared the share `motion_bonus` of a negative reward.
+        """
         step = self._draw(rows)
         if self.segments:
-            return self._segments_around(self.segments, rows, step)
-        transitions, _ = self._transitions(rows, step)
+            return self._segments_around(self.segments, rows, step, motion_bonus)
+        transitions, _ = self._transitions(rows, step, motion_bonus)
         priority = self.priorities.of(rows.column, step) if self.priorities else None
         return Sample(transitions, rows, step, priority, None)
 
@@ -72,7 +75,7 @@ class Sampler:
             step = first + (position * count).astype(int)
         return self.relabeller.instructive(rows.column, step) if self.relabeller else step[..., 0]
 
-    def _segments_around(self, segments: Segments, drawn: Rows, step: np.ndarray) -> Sample:
+    def _segments_around(self, segments: Segments, drawn: Rows, step: np.ndarray, motion_bonus: float) -> Sample:
         """The rows of a segment for each drawn step. Those that lie beyond the slot's steps are not valid."""
         wanted = segments.around(step, seeds.uniform(self.seed, "segment", drawn.number))
         column = np.broadcast_to(drawn.column[..., None], wanted.shape)
@@ -86,11 +89,11 @@ class Sampler:
         number = drawn.number[..., None] * segments.length + np.arange(segments.length)
         rows = Rows(*(x.reshape(len(x), -1) for x in (number, column, drawn.valid[..., None] & is_held)))
         step = step.reshape(rows.number.shape)
-        transitions, spans = self._transitions(rows, step)
+        transitions, spans = self._transitions(rows, step, motion_bonus)
         history = segments.history(self.buffer, drawn.column, wanted[..., 0], spans.reshape(wanted.shape), self.n_step)
         return Sample(transitions, rows, step, priority, history)
 
-    def _transitions(self, rows: Rows, step: np.ndarray) -> tuple[Transitions, np.ndarray]:
+    def _transitions(self, rows: Rows, step: np.ndarray, motion_bonus: float) -> tuple[Transitions, np.ndarray]:
         """Each row's step with up to n - 1 more of the same episode, and how many steps that makes."""
         buffer, column = self.buffer, rows.column
         first, last = buffer.episode_of(column, step) if self.n_step > 1 or self.relabeller else (step, step)
@@ -102,6 +105,9 @@ class Sampler:
             chosen, goal = self.relabeller.choose(rows, step, first, last)
             outcome = self.relabeller.outcome(column[chosen], window[chosen], goal, terminated[chosen])
             obs["desired_goal"][chosen], reward[chosen], terminated[chosen] = goal, *outcome
+            if motion_bonus:
+                moves = self.relabeller.moves(column, window, obs["desired_goal"])
+                reward[moves & (reward < 0)] *= 1 - motion_bonus
         if self.ignore_terminations:
             terminated[:] = False
 

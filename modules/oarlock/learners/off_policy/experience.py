@@ -80,8 +80,9 @@ class Experience:
 
     def draw(self, first_update: int, updates: int, progress: Progress) -> Drawn:
         """The minibatches of some consecutive updates. With priorities, it is a collective."""
-        streams = np.arange(self._streams)
-        self._samples = [source.sampler(self._deal(source, first_update, updates)) for source in self._sources]
+        streams, her = np.arange(self._streams), self._settings.her
+        bonus = her.motion_bonus_at(progress.timesteps) if her and not self._recordings else 0.0
+        self._samples = [source.sampler(self._deal(source, first_update, updates), bonus) for source in self._sources]
         weights = self._weights(progress) if self._settings.priority_exponent else [None] * len(self._sources)
         drawn = []
         for source, sample, weight in zip(self._sources, self._samples, weights, strict=True):

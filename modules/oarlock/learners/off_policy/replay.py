@@ -125,8 +125,9 @@ class Replay:
 
         Arrays are [update, row, ...]. The draws follow from the run's seed and the updates' numbers.
         """
-        rows = self._context.slots.deal(first_update, updates, batch_size)
-        sample = self.sampler(rows)
+        slots, relabeller = self._context.slots, self.sampler.relabeller
+        bonus = relabeller.settings.motion_bonus_at(self._buffer.newest * slots.count) if relabeller else 0.0
+        sample = self.sampler(slots.deal(first_update, updates, batch_size), bonus)
         return sample.transitions, sample.rows.valid
 
     def state(self) -> State:
