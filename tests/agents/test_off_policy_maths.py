@@ -216,15 +216,16 @@ HIGH, LOW = [0.2, 0.3, 0.5], [0.5, 0.25, 0.25]  # with means of 0.6 and -0.5
 
 
 @pytest.mark.parametrize(
-    ("discount", "target"),
+    ("discount", "backup_entropy", "target"),
     [
         # The lower critic's atoms move to -1 + (z + 0.2 * 1.5) / 2, which is -1.85, -0.85 and 0.15.
-        (0.5, [0.5 * 0.925 + 0.25 * 0.425, 0.5 * 0.075 + 0.25 * 0.575 + 0.25 * 0.925, 0.25 * 0.075]),
-        (0, [0.5, 0.5, 0]),
+        (0.5, True, [0.5 * 0.925 + 0.25 * 0.425, 0.5 * 0.075 + 0.25 * 0.575 + 0.25 * 0.925, 0.25 * 0.075]),
+        (0.5, False, [0.5 + 0.25 * 0.5, 0.25 * 0.5 + 0.25, 0]),  # they move to -2, -1 and 0
+        (0, True, [0.5, 0.5, 0]),
     ],
 )
-def test_categorical_critics_learn_the_lower_ones_moved_distribution(discount, target):
-    method = categorical(learner("sac", *ATOMS).method, [[HIGH], [LOW]])
+def test_categorical_critics_learn_the_lower_ones_moved_distribution(discount, backup_entropy, target):
+    method = categorical(learner("sac", *ATOMS, f"agent.backup_entropy={backup_entropy}").method, [[HIGH], [LOW]])
     method.actor = continuous("sac").actor
     loss = method.critic_loss(PARAMS, PARAMS, batch_for(method, discount))
     assert loss.value[0] == approx(-np.dot(target, np.log(HIGH) + np.log(LOW)) / 2, rel=1e-5)
