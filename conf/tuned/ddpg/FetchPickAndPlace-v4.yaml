@@ -1,2 +1,7 @@
 # @package _global_
-defaults: [/tuned/ddpg/FetchPush-v4@_global_, _self_]
+defaults: [/tuned/shared/_fetch@_global_, _self_]
+agent:
+  noise_std: 0.2
+  random_actions: 0.3
+  action_penalty: 0.5
+  target_range: [-20, 0]

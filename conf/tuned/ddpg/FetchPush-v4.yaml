@@ -1,7 +1,6 @@
 # @package _global_
-defaults: [/tuned/shared/_fetch@_global_, _self_]
+defaults: [/tuned/ddpg/FetchPickAndPlace-v4@_global_, _self_]
+total_steps: 400_000
 agent:
-  noise_std: 0.2
-  random_actions: 0.3
-  action_penalty: 0.5
-  target_range: [-20, 0]
+  her:
+    motion_bonus_steps: 75_000  # pushing is found sooner than grasping

@@ -1,2 +1,2 @@
 # @package _global_
-defaults: [/tuned/ddpg/FetchPush-v4@_global_, _self_]
+defaults: [/tuned/ddpg/FetchPickAndPlace-v4@_global_, _self_]

@@ -1,4 +1,2 @@
 # @package _global_
-defaults: [/tuned/shared/_fetch@_global_, _self_]
-agent:
-  temperature: 0.1
+defaults: [/tuned/presets/fast/sac.goals.yaml@_global_, _self_]
