@@ -17,6 +17,7 @@ import numpy as np
 
 from campaign import Experiment
 from oarlock.envs.datasets import Dataset
+from recipes import fast_on
 from replay_costs import frames, priorities
 from runs import RESULTS, Line, finished, rows_of, run_checks
 
@@ -58,11 +59,10 @@ def memory(seeds: range) -> Iterator[Line]:
 
 
 def demonstrations(seeds: range) -> Iterator[Line]:
-    """A run without them need only show that it takes more than twice as long."""
-    shown = f"agent.demonstrations={scripted_episodes()}"
-    for name, steps, more in (("100 demonstrations", 80_000, [shown]), ("none", 160_000, [])):
-        scored = f"total_steps={steps}", "eval.every=10_000", "log.every=10_000", "eval.episodes=40"
-        experiment = Experiment("sac", PICK_AND_PLACE, ["preset=fast", *scored, *more])
+    """The runs without them are those of recipes.py."""
+    scored = "total_steps=80000", "eval.every=10_000", "log.every=10_000", "eval.episodes=40"
+    shown = Experiment("sac", PICK_AND_PLACE, ["preset=fast", *scored, f"agent.demonstrations={scripted_episodes()}"])
+    for name, experiment in (("100 demonstrations", shown), ("none", fast_on(PICK_AND_PLACE))):
         curves = [experiment.curve(seed) for seed in seeds]
         success = np.mean([curve["success"] for curve in curves], axis=0)
         needed = curves[0]["steps"][success >= 0.9].min(initial=np.inf)

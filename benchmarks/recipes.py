@@ -13,6 +13,10 @@ from runs import Line, run_checks
 EVERY_50K = ("eval.every=50_000", "log.every=50_000")
 
 
+def fast_on(env: str) -> Experiment:
+    return Experiment("sac", env, ["preset=fast", *EVERY_50K], ranks=2)
+
+
 def goal_task(name: str, experiment: Experiment, seeds: range) -> Iterator[Line]:
     curves = [experiment.curve(seed) for seed in seeds]
     name = f"{experiment.env}, {name}, {curves[0]['steps'][-1]:,.0f} steps"
@@ -21,15 +25,15 @@ def goal_task(name: str, experiment: Experiment, seeds: range) -> Iterator[Line]
 
 
 def push(seeds: range) -> Iterator[Line]:
-    yield from goal_task("fast SAC", Experiment("sac", "FetchPush-v4", ["preset=fast", *EVERY_50K], 2), seeds)
+    yield from goal_task("fast SAC", fast_on("FetchPush-v4"), seeds)
 
 
 def pick_and_place(seeds: range) -> Iterator[Line]:
-    yield from goal_task("fast SAC", Experiment("sac", "FetchPickAndPlace-v4", ["preset=fast", *EVERY_50K], 2), seeds)
+    yield from goal_task("fast SAC", fast_on("FetchPickAndPlace-v4"), seeds)
 
 
 def slide(seeds: range) -> Iterator[Line]:
-    yield from goal_task("fast SAC", Experiment("sac", "FetchSlide-v4", ["preset=fast", *EVERY_50K], 2), seeds[:1])
+    yield from goal_task("fast SAC", fast_on("FetchSlide-v4"), seeds[:1])
 
 
 def tuned_push(seeds: range) -> Iterator[Line]:

@@ -55,8 +55,8 @@ TINY_OFF_POLICY = (
 # What preset=fast is made of, at sizes for tiny runs.
 NEWER_PARTS = (
     *("agent.atoms=11", "agent.scale_rewards=true", "agent.project_weights=true", "agent.recency_steps=100"),
-    *("agent.noise_hold_steps=4", "agent.her.past_goals=0.5", "agent.her.past_goals_after=100"),
-    *("agent.her.motion_bonus=0.5", "agent.her.motion_bonus_steps=200", "agent.backup_entropy=false"),
+    *("agent.noise_hold_steps=4", "agent.backup_entropy=false"),
+    *("agent.her.motion_bonus=0.5", "agent.her.motion_bonus_steps=200"),
 )
 TINY_DIAMOND = (
     *("agent=diamond", "tuned=diamond/oarlock/Catch-v0", "env=toys:Signal-v0", "agent.frame_size=[2,2]"),

@@ -30,8 +30,6 @@ demonstration_share: 0.5  # of each minibatch
 her:  # hindsight replay; null turns it off
   strategy: auto  # future, final or episode; auto is future where the environment has goals, and off elsewhere
   k: 4  # relabelled rows for each one that keeps its goal
-  past_goals: 0.0  # the share of relabelled rows that get the desired goal of a past episode
-  past_goals_after: 25_000  # the stored steps from which on that is done
   candidates: 1  # steps drawn per row, of which one whose achieved goal is still to change is preferred
   motion_bonus: 0.0  # the share of a negative reward that a step is spared if it moves the achieved goal
   motion_bonus_steps: 200_000  # the step at which that bonus ends

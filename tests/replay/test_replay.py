@@ -31,9 +31,7 @@ def sample(env, kwargs, steps, capacity=100, n_step=1, her=None, ignore_terminat
     )
     for _ in range(steps):
         buffer.add(worker.collect({}, 1))
-    sampler = Sampler(
-        buffer, 0, 0.5, n_step, ignore_terminations, her and Relabeller(her, goals, buffer, 0, 2), recency
-    )
+    sampler = Sampler(buffer, 0, 0.5, n_step, ignore_terminations, her and Relabeller(her, goals, buffer, 0), recency)
     return sampler(slots.deal(0, 1, 4000), bonus).transitions
 
 
@@ -165,19 +163,3 @@ def test_an_ages_share_of_the_draws_is_its_share_of_the_weights(stored, horizon)
     within_ages = np.arange(stored)[:, None] + (np.arange(1000) + 0.5) / 1000
     weights = np.maximum(0.1, 1 - within_ages / horizon).mean(axis=1)
     assert drawn / 100_000 == approx(weights / weights.sum(), abs=1e-3)
-
-
-@pytest.mark.parametrize(("after", "past_share"), [(6, 0.25), (7, 0)])
-def test_past_goals_take_their_share_of_the_relabelled_rows_once_enough_is_stored(after, past_share):
-    batch = sample("toys:Line-v0", "{}", steps=3, her=Hindsight("final", 1e9, 1, False, 0.25, after))
-    assert np.mean(batch.obs["desired_goal"] == -1) == approx(past_share, abs=0.03)  # which no episode has achieved
-    assert distinct(batch.obs["desired_goal"], batch.next_obs["desired_goal"]) <= {(3, 3), (-1, -1)}
-
-
-def test_past_goals_come_from_other_episodes_too():
-    def from_another_episode(past_goals):
-        her = Hindsight("future", 1e9, 1, False, past_goals, 0)
-        batch = sample("FetchReach-v4", "{max_episode_steps:1}", steps=4, her=her)
-        return len(distinct(batch.obs["vector"][..., 0] + batch.action[..., 0], batch.obs["desired_goal"][..., 0]))
-
-    assert (from_another_episode(0), from_another_episode(1)) == (2 * 4, 2 * 4 * 4)

@@ -28,8 +28,6 @@ class Hindsight:
     k: NonNegative
     candidates: Annotated[Count, Field(le=100)]
     ends_on_success: bool
-    past_goals: Share = 0.0
-    past_goals_after: Whole = 25_000
     motion_bonus: Share = 0.0
     motion_bonus_steps: Whole = 200_000
 
@@ -61,7 +59,6 @@ class Relabeller:
     goals: Goals
     buffer: ReplayBuffer
     seed: int
-    job_slots: int = 1  # the number of slots on all ranks
 
     def instructive(self, column: np.ndarray, candidates: np.ndarray) -> np.ndarray:
         """For each row, the first of its steps [..., n] that starts away from where its episode ended, else the first.
@@ -79,21 +76,11 @@ class Relabeller:
     def choose(
         self, rows: Rows, step: np.ndarray, first: np.ndarray, last: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """A mask of the rows to relabel, and their goals.
-
-        A goal is what some step of the same episode led to, or else the desired goal of any stored step of the slot.
-        """
+        """A mask of the rows to relabel, and their goals, each of which some step of the same episode led to."""
         chosen = seeds.uniform(self.seed, "relabel", rows.number) < self.settings.k / (self.settings.k + 1)
         earliest = {"auto": step, "future": step, "final": last, "episode": first}[self.settings.strategy]
         source = earliest + (seeds.uniform(self.seed, "goal", rows.number) * (last + 1 - earliest)).astype(int)
-        column, number = rows.column[chosen], rows.number[chosen]
-        goal = self.buffer.read("next_obs", column, source[chosen], "achieved_goal")
-        if self.settings.past_goals and len(self.buffer) * self.job_slots >= self.settings.past_goals_after:
-            is_past = seeds.uniform(self.seed, "past goal", number) < self.settings.past_goals
-            position = seeds.uniform(self.seed, "past step", number[is_past])
-            past = self.buffer.oldest + (position * len(self.buffer)).astype(int)
-            goal[is_past] = self.buffer.read("obs", column[is_past], past, "desired_goal")
-        return chosen, goal
+        return chosen, self.buffer.read("next_obs", rows.column[chosen], source[chosen], "achieved_goal")
 
     def outcome(
         self, column: np.ndarray, window: np.ndarray, goal: np.ndarray, terminated: np.ndarray

@@ -58,7 +58,7 @@ class Recordings:
 
         seed, relabeller = seeds.derive(context.seed, "recorded steps"), None
         if settings.her and goals:
-            relabeller = Relabeller(settings.her, goals, self.buffer, seed, slots.count)
+            relabeller = Relabeller(settings.her, goals, self.buffer, seed)
             self._require_own_rewards(goals)
         self._priorities = None
         if settings.priority_exponent:

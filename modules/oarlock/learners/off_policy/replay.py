@@ -64,7 +64,7 @@ class Replay:
 
         relabeller = None
         if her and goals:
-            relabeller = Relabeller(her, goals, self._buffer, context.seed, slots.count)
+            relabeller = Relabeller(her, goals, self._buffer, context.seed)
             log.info(f"Hindsight replay is on, for {her.k / (her.k + 1):.0%} of the rows.")
         horizon = recency_steps / slots.count if recency_steps else None
         self.sampler = Sampler(
