@@ -37,8 +37,9 @@ def slide(seeds: range) -> Iterator[Line]:
 
 
 def tuned_push(seeds: range) -> Iterator[Line]:
-    for agent in ("sac", "ddpg"):
-        yield from goal_task(f"tuned {agent.upper()}", Experiment(agent, "FetchPush-v4", EVERY_50K), seeds[:1])
+    """DDPG has a second seed, since its schedule was chosen on the first."""
+    for agent, count in (("sac", 1), ("ddpg", 2)):
+        yield from goal_task(f"tuned {agent.upper()}", Experiment(agent, "FetchPush-v4", EVERY_50K), seeds[:count])
 
 
 def breakout(seeds: range) -> Iterator[Line]:
