@@ -57,10 +57,10 @@ def untimed_rows_of(run_dir: Path) -> Rows:
 
 
 def folder_for(settings: Sequence[str], seed: int, ranks: int = 1) -> Path:
-    """Where a run is kept. Changed settings, typed or tuned, get another folder."""
+    """Where a run is kept. Changed settings, typed or tuned, and another number of ranks get another folder."""
     config = load_config(settings, ranks)
     learning = [config[key] for key in ("agent", "env", "curriculum", "total_steps", "schedule_steps", "eval")]
-    digest = hashlib.sha256(json.dumps(learning).encode()).hexdigest()[:6]
+    digest = hashlib.sha256(json.dumps([*learning, ranks]).encode()).hexdigest()[:6]
     return RESULTS / "runs" / slug(f"{config['agent']['name']}-{config['env']['id']}-{digest}") / f"seed_{seed}"
 
 
