@@ -155,6 +155,13 @@ def test_such_a_launcher_from_another_mpi_is_refused(monkeypatch):
     assert result.stderr.count("different MPIs") == 1 and not Path("runs").exists()
 
 
+@pytest.mark.skipif(not shutil.which(jobs.OPEN_MPI[0]), reason="needs openmpi-bin")
+def test_an_mpi_that_exits_at_the_sight_of_another_mpis_launcher_is_explained(monkeypatch):
+    monkeypatch.setattr(jobs, "MPIRUN", jobs.OPEN_MPI[: jobs.OPEN_MPI.index("-x")])  # so mpi4py loads MPICH
+    result = launch(ranks=2, fails=True)
+    assert result.stderr.count("different MPIs") == 1 and not Path("runs").exists()
+
+
 def test_a_launcher_from_another_mpi_is_refused():
     """Each process is told that it is one of 8, by a launcher whose MPI is not there to join."""
     foreign = "PMI_SIZE" if "openmpi" in jobs.MPIRUN[0] else "OMPI_COMM_WORLD_SIZE"

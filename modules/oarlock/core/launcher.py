@@ -2,6 +2,8 @@
 
 import os
 
+MATCH_THE_LAUNCHER = "Use that library's mpirun; with srun, pass --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI."
+
 # The job's size and this process's rank, as Open MPI, MPICH and its relatives, and srun announce them.
 _LAUNCHERS = (
     ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),

@@ -32,7 +32,8 @@ def whole_job(report: bool) -> Iterator[Launch]:
     With `report`, a lone process too shows its failure and exits, instead of raising it.
     """
     with contextlib.closing(Watchdog()) as watchdog:
-        world = join()
+        with watchdog.joining():
+            world = join()
         with messages(world.rank) as held:
 
             def record(text: str) -> None:

@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING, TypeAlias
 
 from oarlock.core.errors import OarlockError
-from oarlock.core.launcher import launched, launched_local_rank
+from oarlock.core.launcher import MATCH_THE_LAUNCHER, launched, launched_local_rank
 from oarlock.ranks.devices import bind_gpu
 from oarlock.ranks.solo import Solo
 
@@ -34,8 +34,7 @@ def join() -> World:
             return world if world.size > 1 else Solo()
         problem = (
             f"The launcher started {size if size > 1 else 'the'} processes, but each thinks that it is alone: the "
-            f"launcher and mpi4py's library ({world.library}) come from different MPIs. Use that library's mpirun; "
-            "with srun, pass --mpi=pmi2 for MPICH or --mpi=pmix for Open MPI."
+            f"launcher and mpi4py's library ({world.library}) come from different MPIs. {MATCH_THE_LAUNCHER}"
         )
     if rank != 0:
         sys.exit(0)  # a failure here would have the launcher end rank 0 before it has explained

@@ -18,6 +18,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from oarlock.core.launcher import MATCH_THE_LAUNCHER
 from oarlock.ranks.exits import another_ended_first
 from oarlock.ranks.reports import Reporter
 
@@ -87,6 +88,8 @@ class Sentinel:
         status = self._exit_status()
         if status is None:
             cause = "crashed" if stacks else "was killed, or left without a word"
+        elif status >= 0 and self._news.get("joining"):
+            cause = f"exited with status {status} while MPI was starting"
         elif status >= 0:
             cause = f"exited with status {status} in the middle of its work, as os._exit or a library's exit() does"
         else:
@@ -95,6 +98,8 @@ class Sentinel:
         if not stacks and another_ended_first(self._news["exits"]):
             Reporter(**self._news["reporter"]).give_way()
             hint = " Another process of its launcher had ended just before it, which may be the cause."
+        if self._news.get("joining") and status not in (-signal.SIGKILL, -signal.SIGTERM):
+            hint += f" The launcher and mpi4py's library may come from different MPIs. {MATCH_THE_LAUNCHER}"
         self._publish(f"{self._name} {cause}, so the job ends.{hint}\n{stacks}".rstrip())
 
     def _exit_status(self) -> int | None:

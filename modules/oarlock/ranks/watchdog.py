@@ -58,6 +58,15 @@ class Watchdog:
         os.close(theirs)
 
     @contextlib.contextmanager
+    def joining(self) -> Iterator[None]:
+        """The block in which MPI starts. MPICH exits there if it cannot talk to the launcher, as the report says."""
+        self._tell(joining=True)
+        try:
+            yield
+        finally:
+            self._tell(joining=False)
+
+    @contextlib.contextmanager
     def guarding(self, world: World, timeout: float) -> Iterator[None]:
         """Watch one job, by the communicator's heartbeats. A timeout of 0 never ends the rank.
 
