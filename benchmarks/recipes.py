@@ -13,8 +13,8 @@ from runs import Line, run_checks
 EVERY_50K = ("eval.every=50_000", "log.every=50_000")
 
 
-def fast_on(env: str) -> Experiment:
-    return Experiment("sac", env, ["preset=fast", *EVERY_50K], ranks=2)
+def fast_on(env: str, *overrides: str) -> Experiment:
+    return Experiment("sac", env, ["preset=fast", *EVERY_50K, *overrides], ranks=2)
 
 
 def goal_task(name: str, experiment: Experiment, seeds: range) -> Iterator[Line]:
@@ -33,7 +33,7 @@ def pick_and_place(seeds: range) -> Iterator[Line]:
 
 
 def slide(seeds: range) -> Iterator[Line]:
-    yield from goal_task("fast SAC", fast_on("FetchSlide-v4"), seeds[:1])
+    yield from goal_task("fast SAC", fast_on("FetchSlide-v4", "total_steps=2_000_000"), seeds[:1])
 
 
 def tuned_push(seeds: range) -> Iterator[Line]:
