@@ -55,7 +55,7 @@ INTERNAL = {
     "DeepDeterministicPolicyGradient": "settings",
     **dict.fromkeys(("DeepQLearning", "BehaviourCloning", "ImplicitQLearning"), "settings settings_type"),
     "Replay": "of",
-    "Preprocessor": "clip raw_clip encoder critic_only set_apart",
+    "Preprocessor": "clip raw_clip encoder critic_only min_std set_apart",
 }
 _SPECIAL_METHODS = ("__init__", "__call__", "__len__")
 

@@ -11,6 +11,7 @@ buffer_size: 1_000_000  # steps in the replay buffer
 recency_steps: null  # a step's chance to be drawn falls with its age, to a tenth at about this age; null is uniform
 gamma: 0.99  # the discount
 n_step: 1  # rewards in each target
+n_step_until: null  # the step from which each target has one reward; null is never
 ignore_terminations: false  # true bootstraps through endings too
 reward_clip: null  # the logs show raw rewards
 scale_rewards: false  # so that discounted returns have a standard deviation of at most 1, and stay within ±5
@@ -45,10 +46,12 @@ actor_follows: min  # which of the critics' values the actor raises: min, mean o
 quantiles: 1  # per critic; 1 is a plain value
 dropped_quantiles: 0  # per critic, from the top of the targets
 critic_dropout: 0.0  # the share of a critic's units that are dropped
+critic_action_scale: 1.0  # multiplies the Box actions that a critic reads
 critic_layer_norm: false  # an older name for critic_network.layer_norm
 
 normalize_observations: auto  # on for goal environments and for SimBa
 observation_clip: 5.0  # in standard deviations
+observation_min_std: 0.01  # a feature that varies less is divided by this
 raw_observation_clip: null  # before normalizing
 
 optimizer: adam  # or any of optax's, such as adamw, sgd, rmsprop, lamb, lion or muon

@@ -11,6 +11,7 @@ from pytest import approx
 import jobs
 from oarlock import OarlockError
 from oarlock.core import seeds
+from oarlock.core.progress import Progress
 from oarlock.extend import Categoricals, Gaussian, OffPolicyBatch, SquashedGaussian, truncated_quantiles
 from oarlock.learners.objectives import total_loss
 from oarlock.maths.losses import quantile_huber
@@ -168,6 +169,33 @@ def test_dropout_differs_between_members_and_rows():
     twins = jax.tree.map(lambda weight: jnp.stack([weight[0]] * 2), droq.weights()["critic"])
     q = jax.jit(droq.method.critics)(twins, {"vector": np.ones((3, 3))}, np.ones((3, 1)), keys(3))
     assert len(np.unique(q)) == 6
+
+
+@pytest.mark.parametrize("typed", [("ddpg",), ("sac", "agent.atoms=5")])
+def test_critics_read_scaled_actions(typed):
+    plain, scaled = learner(*typed), learner(*typed, "agent.critic_action_scale=3")
+
+    def q(agent, action):
+        return np.ravel(jax.jit(agent.method.critics)(plain.weights()["critic"], OBS, np.full((1, 1), action)))
+
+    assert q(scaled, 0.25) == approx(q(plain, 0.75)) and q(scaled, 0.25) != approx(q(plain, 0.25))
+
+
+def test_only_a_feature_that_varies_less_is_divided_by_the_least_deviation():
+    preprocessor = learner("sac", "agent.observation_min_std=0.5").method.preprocessor
+    moments = {"vector": {"mean": np.zeros(3), "variance": np.array([0, 0.01, 16])}}
+    assert preprocessor({"normalizer": moments}, OBS)["vector"].tolist() == [[2, 2, 0.25]]
+
+
+@pytest.mark.parametrize("memory", ["none", "gru"])
+def test_n_step_returns_end_at_their_step(memory):
+    typed = "agent.n_step=3", "agent.n_step_until=100", "agent.gamma=0.5", "env.count=2", f"agent.memory={memory}"
+    experience = learner("sac", *typed, "agent.stored_state=false", env="toys:Counter-v0")._experience
+    experience.replay.add(jobs.collector("toys:Counter-v0").collect({}, 4))
+    for timesteps, rewards in ((99, {1, 1.5, 1.75}), (100, {1})):
+        drawn = experience.draw(0, 1, Progress(1000, 1000, timesteps))
+        assert set(drawn.transitions.reward.ravel().tolist()) == rewards
+        assert memory == "none" or drawn.history.further.max() == len(rewards) - 1
 
 
 class TestDDPGsExploration:

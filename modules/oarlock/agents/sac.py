@@ -303,8 +303,8 @@ class CategoricalSoftActorCritic(SoftActorCritic):
     def make_critics(self, outputs: int) -> CategoricalCritics:
         """An ensemble of `agent.critics` networks, with a distribution over the atoms for each of `outputs`."""
         settings, support = self.settings, Support(*self.settings.atom_range, self.settings.atoms)
-        torso = settings.critic_torso()
-        return CategoricalCritics(torso, settings.critics, outputs, settings.critic_dropout, support=support)
+        torso, dropout, scale = settings.critic_torso(), settings.critic_dropout, settings.critic_action_scale
+        return CategoricalCritics(torso, settings.critics, outputs, dropout, action_scale=scale, support=support)
 
     def critic_loss(self, params: Params, targets: Params, batch: OffPolicyBatch) -> Loss:
         """The cross-entropy with the next state's distribution, after a soft Bellman step has moved its atoms."""

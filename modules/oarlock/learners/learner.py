@@ -49,7 +49,13 @@ class MethodLearner(Agent, Generic[MethodT]):
     """Sets a method up, and holds its weights and the observations' statistics."""
 
     def __init__(
-        self, settings: LearnerSettings, context: Context, method: MethodT, normalize: bool, raw_clip: float | None
+        self,
+        settings: LearnerSettings,
+        context: Context,
+        method: MethodT,
+        normalize: bool,
+        raw_clip: float | None,
+        min_std: float = normalizers.MIN_STD,
     ) -> None:
         self.context, self.method, self._reward_clip = context, method, settings.reward_clip
         self.steps_per_turn, self.grad_steps, self.info_fields = settings.rollout_steps, 0, {}
@@ -60,7 +66,7 @@ class MethodLearner(Agent, Generic[MethodT]):
         hidden = CriticOnly.locate(critic_only, context.task.observations) if critic_only else None
         encoder = make_encoder(settings.encoder, example)
         method.settings, method.context = settings, context
-        method.preprocessor = Preprocessor(settings.observation_clip, raw_clip, encoder, hidden)
+        method.preprocessor = Preprocessor(settings.observation_clip, raw_clip, encoder, hidden, min_std)
         method.setup()
         _require_set_up(method)
 

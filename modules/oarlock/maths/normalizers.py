@@ -81,12 +81,14 @@ def _group(part: str) -> str:
     return "goal" if part in ("achieved_goal", "desired_goal") else part
 
 
-def normalize(moments: Tree, obs: Observation, clip: float, raw_clip: float | None = None) -> Observation:
-    """Standardize the parts that have statistics, and clip them to `clip` standard deviations."""
+def normalize(
+    moments: Tree, obs: Observation, clip: float, raw_clip: float | None = None, min_std: float = MIN_STD
+) -> Observation:
+    """Standardize the parts that have statistics, and clip them to `clip` standard deviations of at least `min_std`."""
 
     def standardize(x: Array, of: Moments) -> Array:
         x = jnp.clip(x, -raw_clip, raw_clip) if raw_clip else x
-        return jnp.clip((x - of["mean"]) / jnp.sqrt(jnp.maximum(of["variance"], MIN_STD**2)), -clip, clip)
+        return jnp.clip((x - of["mean"]) / jnp.sqrt(jnp.maximum(of["variance"], min_std**2)), -clip, clip)
 
     return {part: standardize(x, moments[_group(part)]) if _group(part) in moments else x for part, x in obs.items()}
 

@@ -57,6 +57,7 @@ class Critics:
     outputs: int  # 1 for a plain value, or the number of quantiles, or the number of discrete actions
     dropout: float = 0.0
     dueling: bool = False  # whether the outputs, one for each action, add up streams for a value and for advantages
+    action_scale: float = 1.0  # multiplies the actions before they join the observations
 
     def init(self, key: Array, obs: Observation, action: Array | None = None) -> Tree:
         """Fresh weights for all members, from an example batch."""
@@ -82,10 +83,9 @@ class Critics:
     def _member(self) -> _Member:
         return _Member(self.torso, self.outputs, self.dropout, self.outputs * self.dueling)
 
-    @staticmethod
-    def _inputs(obs: Observation, action: Array | None) -> Array:
+    def _inputs(self, obs: Observation, action: Array | None) -> Array:
         x = features(obs, critic=True)
-        return x if action is None else jnp.concatenate([x, action], axis=-1)
+        return x if action is None else jnp.concatenate([x, self.action_scale * action], axis=-1)
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,7 @@ class Preprocessor:
     raw_clip: float | None = None
     encoder: Encoder | OwnEncoder | None = None
     critic_only: CriticOnly | None = None
+    min_std: float = normalizers.MIN_STD
 
     def init(self, key: Array, obs: Observation) -> Params:
         """Fresh weights for the encoder, under the name `encoder`, or none if there is no encoder."""
@@ -70,7 +71,7 @@ class Preprocessor:
 
     def normalize(self, params: Params, obs: Observation) -> Observation:
         """Raw observations as a batch has them: standardized, and with what only critics read set apart."""
-        return self.set_apart(normalizers.normalize(params["normalizer"], obs, self.clip, self.raw_clip))
+        return self.set_apart(normalizers.normalize(params["normalizer"], obs, self.clip, self.raw_clip, self.min_std))
 
     def encode(self, params: Params, obs: Observation) -> Observation:
         """Run the encoder, if there is one, on normalized observations."""

@@ -50,15 +50,16 @@ class Sampler:
     priorities: Priorities | None = None
     segments: Segments | None = None
 
-    def __call__(self, rows: Rows, motion_bonus: float = 0.0) -> Sample:
+    def __call__(self, rows: Rows, motion_bonus: float = 0.0, one_step: bool = False) -> Sample:
         """Draw a transition for each of the `rows`, or with `segments` a run of consecutive ones.
 
         With a relabeller, a step that moves the achieved goal is spared the share `motion_bonus` of a negative reward.
+        With `one_step`, each transition spans a single step, whatever `n_step` is.
         """
         step = self._draw(rows)
         if self.segments:
-            return self._segments_around(self.segments, rows, step, motion_bonus)
-        transitions, _ = self._transitions(rows, step, motion_bonus)
+            return self._segments_around(self.segments, rows, step, motion_bonus, one_step)
+        transitions, _ = self._transitions(rows, step, motion_bonus, one_step)
         priority = self.priorities.of(rows.column, step) if self.priorities else None
         return Sample(transitions, rows, step, priority, None)
 
@@ -75,7 +76,9 @@ class Sampler:
             step = first + (position * count).astype(int)
         return self.relabeller.instructive(rows.column, step) if self.relabeller else step[..., 0]
 
-    def _segments_around(self, segments: Segments, drawn: Rows, step: np.ndarray, motion_bonus: float) -> Sample:
+    def _segments_around(
+        self, segments: Segments, drawn: Rows, step: np.ndarray, motion_bonus: float, one_step: bool
+    ) -> Sample:
         """The rows of a segment for each drawn step. Those that lie beyond the slot's steps are not valid."""
         wanted = segments.around(step, seeds.uniform(self.seed, "segment", drawn.number))
         column = np.broadcast_to(drawn.column[..., None], wanted.shape)
@@ -89,15 +92,17 @@ class Sampler:
         number = drawn.number[..., None] * segments.length + np.arange(segments.length)
         rows = Rows(*(x.reshape(len(x), -1) for x in (number, column, drawn.valid[..., None] & is_held)))
         step = step.reshape(rows.number.shape)
-        transitions, spans = self._transitions(rows, step, motion_bonus)
+        transitions, spans = self._transitions(rows, step, motion_bonus, one_step)
         history = segments.history(self.buffer, drawn.column, wanted[..., 0], spans.reshape(wanted.shape), self.n_step)
         return Sample(transitions, rows, step, priority, history)
 
-    def _transitions(self, rows: Rows, step: np.ndarray, motion_bonus: float) -> tuple[Transitions, np.ndarray]:
+    def _transitions(
+        self, rows: Rows, step: np.ndarray, motion_bonus: float, one_step: bool
+    ) -> tuple[Transitions, np.ndarray]:
         """Each row's step with up to n - 1 more of the same episode, and how many steps that makes."""
-        buffer, column = self.buffer, rows.column
-        first, last = buffer.episode_of(column, step) if self.n_step > 1 or self.relabeller else (step, step)
-        ahead = step[..., None] + np.arange(self.n_step)
+        buffer, column, n_step = self.buffer, rows.column, 1 if one_step else self.n_step
+        first, last = buffer.episode_of(column, step) if n_step > 1 or self.relabeller else (step, step)
+        ahead = step[..., None] + np.arange(n_step)
         window = np.minimum(ahead, last[..., None])
         reward, terminated = (buffer.read(field, column[..., None], window) for field in ("reward", "terminated"))
         obs = buffer.read("obs", column, step)
@@ -116,7 +121,7 @@ class Sampler:
         next_obs = buffer.read("next_obs", column, step + steps - 1)
         if self.relabeller:
             next_obs["desired_goal"][chosen] = goal
-        total = (reward * counts * self.gamma ** np.arange(self.n_step)).sum(axis=-1)
+        total = (reward * counts * self.gamma ** np.arange(n_step)).sum(axis=-1)
         discount = np.where((terminated & counts).any(axis=-1), 0.0, self.gamma**steps)
         action = buffer.read("action", column, step)
         return Transitions(obs, action, total.astype(np.float32), discount.astype(np.float32), next_obs), steps

@@ -9,8 +9,12 @@ agent:
   updates_per_step: 0.5
   warmup_steps: 4_000
   recency_steps: 80_000
+  n_step: 3
+  n_step_until: 120_000
   scale_rewards: true
   normalize_observations: true
+  observation_min_std: 0.3
+  critic_action_scale: 3.0
   tau: 0.01
   policy_delay: 2
   learning_rate: 1e-3

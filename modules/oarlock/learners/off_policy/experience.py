@@ -82,7 +82,10 @@ class Experience:
         """The minibatches of some consecutive updates. With priorities, it is a collective."""
         streams, her = np.arange(self._streams), self._settings.her
         bonus = her.motion_bonus_at(progress.timesteps) if her and not self._recordings else 0.0
-        self._samples = [source.sampler(self._deal(source, first_update, updates), bonus) for source in self._sources]
+        one_step = progress.timesteps >= (self._settings.n_step_until or math.inf)
+        self._samples = [
+            source.sampler(self._deal(source, first_update, updates), bonus, one_step) for source in self._sources
+        ]
         weights = self._weights(progress) if self._settings.priority_exponent else [None] * len(self._sources)
         drawn = []
         for source, sample, weight in zip(self._sources, self._samples, weights, strict=True):

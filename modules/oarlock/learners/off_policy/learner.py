@@ -49,7 +49,9 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
 
         normalize = settings.normalizes(context.task.observations)
         self._memory = settings.action_memory(context.task.actions.shape)
-        super().__init__(settings, context, method, normalize, settings.raw_observation_clip)
+        super().__init__(
+            settings, context, method, normalize, settings.raw_observation_clip, settings.observation_min_std
+        )
         if self._memory and "memory" not in self._trained:
             raise OarlockError(
                 f"agent.memory={settings.memory} needs a loss of the method that has memory in `trains`."

@@ -81,7 +81,10 @@ class OffPolicyMethod(Method):
 
     def make_critics(self, outputs: int) -> Critics:
         """An ensemble of `agent.critics` action-value networks with `outputs` each, as the settings describe them."""
-        return Critics(self.settings.critic_torso(), self.settings.critics, outputs, self.settings.critic_dropout)
+        settings, torso = self.settings, self.settings.critic_torso()
+        return Critics(
+            torso, settings.critics, outputs, settings.critic_dropout, action_scale=settings.critic_action_scale
+        )
 
     def q_function(self) -> QFunction | None:
         """What a loaded model computes `q_value` with, if the method has such critics."""

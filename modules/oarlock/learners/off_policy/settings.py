@@ -11,6 +11,7 @@ from oarlock.core.settings import Count, NonNegative, Positive, Share, Whole
 from oarlock.core.types import ActionShape
 from oarlock.envs.spaces.observations import Observations
 from oarlock.learners.settings import LearnerSettings
+from oarlock.maths.normalizers import MIN_STD
 from oarlock.networks.critics import Pooling
 from oarlock.networks.memory import Memory, Recurrent
 from oarlock.networks.remembering import ActionMemory
@@ -47,6 +48,9 @@ class OffPolicySettings(LearnerSettings):
     actor_l2: NonNegative | None = None
     scale_rewards: bool = False
     recency_steps: Count | None = None
+    n_step_until: Count | None = None
+    observation_min_std: Positive = MIN_STD
+    critic_action_scale: Positive = 1.0
     priority_exponent: Share = 0.0
     priority_correction: Share = 0.4
     memory: Literal["none", "lstm", "gru"] = "none"
@@ -61,6 +65,7 @@ class OffPolicySettings(LearnerSettings):
         *LearnerSettings.fixed_on_resume,
         *("buffer_size", "her", "critics", "quantiles", "critic_layer_norm", "scale_rewards"),
         *("priority_exponent", "memory", "memory_size", "stored_state", "demonstrations"),
+        *("observation_min_std", "critic_action_scale"),
     )
 
     def __post_init__(self) -> None:
