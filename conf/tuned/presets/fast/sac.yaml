@@ -1,6 +1,6 @@
 # @package _global_
 # Small networks and few updates, made stable by the parts of SimbaV2, XQC, FlashSAC and WarpSAC.
-total_steps: 500_000
+total_steps: 600_000
 env:
   stagger: auto
 agent:
@@ -10,7 +10,7 @@ agent:
   warmup_steps: 4_000
   recency_steps: 80_000
   n_step: 3
-  n_step_until: 120_000
+  n_step_until: 300_000  # robots that can fall learn much sooner with 3, and HalfCheetah ends higher with 1
   scale_rewards: true
   normalize_observations: true
   observation_min_std: 0.3
