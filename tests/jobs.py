@@ -56,7 +56,7 @@ TINY_OFF_POLICY = (
 NEWER_PARTS = (
     *("agent.atoms=11", "agent.scale_rewards=true", "agent.project_weights=true", "agent.recency_steps=100"),
     *("agent.noise_hold_steps=4", "agent.backup_entropy=false"),
-    *("agent.n_step_until=150", "agent.critic_action_scale=3", "agent.observation_min_std=0.3"),
+    *("agent.n_step_needs_termination=true", "agent.critic_action_scale=3", "agent.observation_min_std=0.3"),
     *("agent.her.motion_bonus=0.5", "agent.her.motion_bonus_steps=200"),
 )
 TINY_DIAMOND = (

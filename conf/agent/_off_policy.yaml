@@ -11,7 +11,7 @@ buffer_size: 1_000_000  # steps in the replay buffer
 recency_steps: null  # a step's chance to be drawn falls with its age, to a tenth at about this age; null is uniform
 gamma: 0.99  # the discount
 n_step: 1  # rewards in each target
-n_step_until: null  # the step from which each target has one reward; null is never
+n_step_needs_termination: false  # each target has one reward until an episode has terminated
 ignore_terminations: false  # true bootstraps through endings too
 reward_clip: null  # the logs show raw rewards
 scale_rewards: false  # so that discounted returns have a standard deviation of at most 1, and stay within ±5

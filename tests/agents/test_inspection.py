@@ -38,7 +38,7 @@ def trained(*settings, tiny=TINY_PPO):
     [
         ["agent=ppo", "total_steps=16384", "agent.rollout_steps=32"],
         ["agent=sac", *OFF_POLICY, "agent.temperature=0.1"],
-        ["agent=sac", "preset=fast", *OFF_POLICY, "agent.n_step_until=1500"],  # half of the run, as in the preset
+        ["agent=sac", "preset=fast", *OFF_POLICY, "agent.n_step=1"],  # longer returns hold older actions' rewards
         ["agent=ddpg", *OFF_POLICY],
     ],
     ids=lambda settings: " ".join(settings[:2]),

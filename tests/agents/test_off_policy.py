@@ -71,6 +71,12 @@ def test_ranks_do_not_change_the_experiment(env, agents):
     assert [row["grad_steps"] for row in rows("on_3/1")] == [math.floor(0.13 * (n - 60)) for n in (80, 160, 200)]
 
 
+@pytest.mark.slow
+def test_a_termination_on_one_rank_starts_n_step_returns_on_all():
+    waiting = "agent.n_step=3", "agent.n_step_needs_termination=true", "agent.warmup_steps=0", "agent.rollout_steps=1"
+    jobs.assert_same_on_any_ranks(["agent=sac", "env=Hopper-v5", *TINY_OFF_POLICY, *waiting, "total_steps=200"], on_2=0)
+
+
 def test_targets_follow_by_tau_and_a_delayed_actor_waits():
     settings = ["agent=td3", *TINY_OFF_POLICY, "agent.warmup_steps=40", "agent.updates_per_turn=1", "agent.tau=0.25"]
     run = train("run", *settings, "total_steps=120", "checkpoint.every=40", "checkpoint.keep=3")

@@ -188,14 +188,18 @@ def test_only_a_feature_that_varies_less_is_divided_by_the_least_deviation():
 
 
 @pytest.mark.parametrize("memory", ["none", "gru"])
-def test_n_step_returns_end_at_their_step(memory):
-    typed = "agent.n_step=3", "agent.n_step_until=100", "agent.gamma=0.5", "env.count=2", f"agent.memory={memory}"
-    experience = learner("sac", *typed, "agent.stored_state=false", env="toys:Counter-v0")._experience
-    experience.replay.add(jobs.collector("toys:Counter-v0").collect({}, 4))
-    for timesteps, rewards in ((99, {1, 1.5, 1.75}), (100, {1})):
-        drawn = experience.draw(0, 1, Progress(1000, 1000, timesteps))
-        assert set(drawn.transitions.reward.ravel().tolist()) == rewards
-        assert memory == "none" or drawn.history.further.max() == len(rewards) - 1
+def test_n_step_returns_can_wait_for_the_first_termination(memory):
+    typed = "agent.n_step=3", "agent.n_step_needs_termination=true", "agent.gamma=0.5", "env.count=2"
+    typed += f"agent.memory={memory}", "agent.stored_state=false", "agent.buffer_size=16"
+    agent, resumed = (learner("sac", *typed, env="toys:Counter-v0") for _ in range(2))
+    collector = jobs.collector("toys:Counter-v0", "+env.kwargs.ends_at=7")
+    for rewards in ({1}, {1, 1.5, 1.75}):  # after 4 steps, and after 8
+        agent.learn(collector.collect({}, 4), Progress(1000, 1000))
+        resumed.restore(agent.state())
+        for each in (agent, resumed):
+            drawn = each._experience.draw(0, 1, Progress(1000, 1000))
+            assert set(drawn.transitions.reward.ravel().tolist()) == rewards
+            assert memory == "none" or drawn.history.further.max() == len(rewards) - 1
 
 
 class TestDDPGsExploration:

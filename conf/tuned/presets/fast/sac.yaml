@@ -10,7 +10,7 @@ agent:
   warmup_steps: 4_000
   recency_steps: 80_000
   n_step: 3
-  n_step_until: 300_000  # robots that can fall learn much sooner with 3, and HalfCheetah ends higher with 1
+  n_step_needs_termination: true  # robots that can fall learn much sooner with 3, and HalfCheetah ends higher with 1
   scale_rewards: true
   normalize_observations: true
   observation_min_std: 0.3

@@ -45,6 +45,7 @@ class Experience:
         self._settings, self._context, self._segments, self._streams = settings, context, segments, streams
         self._by_part = context.slots.rows_by_part
         self._samples: list[Sample] = []  # the last ones, by source
+        self._awaits_termination = settings.n_step_needs_termination
         task, (own_draws, demonstrated_draws) = context.task, settings.draws
         self.replay = None if task.dataset else Replay.of(settings, context, segments)
         self._recordings: Recordings | None = None
@@ -78,13 +79,18 @@ class Experience:
         """This rank's steps of the dataset, if there is one."""
         return self._recordings.buffer.rollouts() if self._recordings else iter(())
 
+    def watch_for_termination(self, rollout: Rollout) -> None:
+        """Start `agent.n_step`, if it waits for a termination and any rank's steps hold one. It is a collective."""
+        if self._awaits_termination:
+            self._awaits_termination = not self._context.comm.host_sum(rollout.terminated.sum())
+
     def draw(self, first_update: int, updates: int, progress: Progress) -> Drawn:
         """The minibatches of some consecutive updates. With priorities, it is a collective."""
         streams, her = np.arange(self._streams), self._settings.her
         bonus = her.motion_bonus_at(progress.timesteps) if her and not self._recordings else 0.0
-        one_step = progress.timesteps >= (self._settings.n_step_until or math.inf)
         self._samples = [
-            source.sampler(self._deal(source, first_update, updates), bonus, one_step) for source in self._sources
+            source.sampler(self._deal(source, first_update, updates), bonus, one_step=self._awaits_termination)
+            for source in self._sources
         ]
         weights = self._weights(progress) if self._settings.priority_exponent else [None] * len(self._sources)
         drawn = []
@@ -132,12 +138,15 @@ class Experience:
     def state(self) -> State:
         """The replay and all priorities. Of a dataset, only its size is saved."""
         state = State({}, [])
+        if self._settings.n_step_needs_termination:
+            state = State({"awaits_termination": self._awaits_termination}, [])
         if self.replay is not None:
             state = state.with_nested("replay", self.replay.state())
         return state.with_nested("dataset", self._recordings.state()) if self._recordings else state
 
     def restore(self, state: State) -> None:
         """Go on from a saved `state()`."""
+        self._awaits_termination &= state.shared.get("awaits_termination", True)
         if self._recordings:
             self._recordings.restore(state.nested("dataset"))
         if self.replay is not None and "replay" in state.shared:

@@ -184,7 +184,8 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         self._observe(changed)
 
     def _observe(self, rollout: Rollout) -> None:
-        """Add some steps to the statistics of rewards and observations. It is a collective."""
+        """Add some steps to what is known of rewards, observations and terminations. It is a collective."""
+        self._experience.watch_for_termination(rollout)
         if self._scaler:
             self._scaler.observe(rollout)
         context, raw_clip = self.context, self.settings.raw_observation_clip

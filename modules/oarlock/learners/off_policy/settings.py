@@ -48,7 +48,7 @@ class OffPolicySettings(LearnerSettings):
     actor_l2: NonNegative | None = None
     scale_rewards: bool = False
     recency_steps: Count | None = None
-    n_step_until: Count | None = None
+    n_step_needs_termination: bool = False
     observation_min_std: Positive = MIN_STD
     critic_action_scale: Positive = 1.0
     priority_exponent: Share = 0.0
