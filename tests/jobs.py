@@ -55,7 +55,7 @@ TINY_OFF_POLICY = (
 # What preset=fast is made of, at sizes for tiny runs.
 NEWER_PARTS = (
     *("agent.atoms=11", "agent.scale_rewards=true", "agent.project_weights=true", "agent.recency_steps=100"),
-    *("agent.noise_hold_steps=4", "agent.backup_entropy=false"),
+    *("agent.noise_hold_steps=4", "agent.backup_entropy=false", "agent.averaged_share=0.5"),
     *("agent.n_step_needs_termination=true", "agent.critic_action_scale=3", "agent.observation_min_std=0.3"),
     *("agent.her.motion_bonus=0.5", "agent.her.motion_bonus_steps=200"),
 )

@@ -40,6 +40,7 @@ tau: 0.005  # how far the target networks move towards the trained ones
 target_every: 1  # in updates
 target_range: null  # [lowest, highest] clips the critics' targets
 policy_delay: 1  # critic updates for each of the actor's
+averaged_share: 0.0  # evaluations and saved models average the weights over about this last share of the updates
 
 critics: 2  # how many
 actor_follows: min  # which of the critics' values the actor raises: min, mean or first

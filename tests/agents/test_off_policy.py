@@ -77,6 +77,21 @@ def test_a_termination_on_one_rank_starts_n_step_returns_on_all():
     jobs.assert_same_on_any_ranks(["agent=sac", "env=Hopper-v5", *TINY_OFF_POLICY, *waiting, "total_steps=200"], on_2=0)
 
 
+def test_models_hold_the_average_of_the_weights_and_training_ignores_it():
+    settings = ["agent=sac", *TINY_OFF_POLICY, "agent.warmup_steps=0", "agent.updates_per_turn=2", "total_steps=160"]
+    plain = train("plain", *settings, "checkpoint.every=40", "checkpoint.keep=4")
+    run = train("run", *settings, "agent.averaged_share=0.5")
+
+    def actor(run, step):
+        return read_tree(run / f"checkpoints/step_{step}/shared.safetensors")["agent"]["params"]["actor"]
+
+    np.testing.assert_equal(actor(run, 160), actor(plain, 160))
+    # The four iterations move the average by 1, 1, 2/3 and 1/2 of the way.
+    known = jax.tree.map(lambda b, c, d: b / 6 + c / 3 + d / 2, *(actor(plain, step) for step in (80, 120, 160)))
+    saved = read_tree(run / "models/final/weights.safetensors")["actor"]
+    jax.tree.map(lambda ours, theirs: np.testing.assert_allclose(ours, theirs, atol=1e-6), saved, known)
+
+
 def test_targets_follow_by_tau_and_a_delayed_actor_waits():
     settings = ["agent=td3", *TINY_OFF_POLICY, "agent.warmup_steps=40", "agent.updates_per_turn=1", "agent.tau=0.25"]
     run = train("run", *settings, "total_steps=120", "checkpoint.every=40", "checkpoint.keep=3")

@@ -152,7 +152,8 @@ class MethodLearner(Agent, Generic[MethodT]):
 
     def _with_rewards_to_learn_from(self, rollout: Rollout, progress: Progress) -> Rollout:
         xp = rollout.reward.__array_namespace__()
-        reward = xp.asarray(self.method.rewards(self.weights(), rollout, progress), np.float32)
+        weights = self.weights() | self._params  # those in training, and no average of them
+        reward = xp.asarray(self.method.rewards(weights, rollout, progress), np.float32)
         if reward.shape != rollout.reward.shape:
             raise OarlockError(f"The method's rewards have the shape {reward.shape}, not {rollout.reward.shape}.")
         limit = self._reward_clip

@@ -13,10 +13,11 @@ agent:
   n_step_needs_termination: true  # robots that can fall learn much sooner with 3, and HalfCheetah ends higher with 1
   scale_rewards: true
   normalize_observations: true
-  observation_min_std: 0.3
+  observation_min_std: 0.2
   critic_action_scale: 3.0
   tau: 0.01
   policy_delay: 2
+  averaged_share: 0.025
   learning_rate: 1e-3
   schedule: cosine  # projected weights never grow, so only a falling rate lets them settle
   rate_floor: 0.05

@@ -13,6 +13,7 @@ from oarlock.core.types import Array, Metrics, Observation, Params, Rollout, Sta
 from oarlock.learners.context import Context
 from oarlock.learners.learner import FRONT_WEIGHTS, MethodLearner
 from oarlock.learners.objectives import existing_weights
+from oarlock.learners.off_policy.averaging import averaged
 from oarlock.learners.off_policy.experience import Drawn, Experience
 from oarlock.learners.off_policy.method import OffPolicyMethod
 from oarlock.learners.off_policy.recurrence import ObservationWithPast
@@ -46,6 +47,7 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
             self._updates_per_step = Fraction(settings.updates_per_turn, self._iteration_steps)
         self._most_updates = math.ceil(self._updates_per_step * self._iteration_steps)
         self._has_trained_policy = False  # from another run, and so better at collecting than random actions
+        self._average: Params = {}  # of the trained weights, from the first update with `agent.averaged_share` on
 
         normalize = settings.normalizes(context.task.observations)
         self._memory = settings.action_memory(context.task.actions.shape)
@@ -109,15 +111,19 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
 
         self._params, self._targets, self._optimizer_state = state
         self.grad_steps += count
+        if share := self.settings.averaged_share:
+            trained = {name: self._params[name] for name in self._trained}
+            self._average = averaged(self._average, trained, count, self.grad_steps, share)
         if self.settings.priority_exponent:
             self._experience.prioritize(*_take_td_errors(histories, np.asarray(minibatches.variant), count))
         metrics = _by_update(histories, np.asarray(minibatches.variant[:count]))
         return self._after_update({**metrics, "learning_rate": self.settings.rate(progress)})
 
     def weights(self) -> Params:
-        return super().weights() | ({"reward_scale": self._scaler.statistics} if self._scaler else {})
+        return super().weights() | self._average | ({"reward_scale": self._scaler.statistics} if self._scaler else {})
 
     def load_weights(self, weights: Params) -> None:
+        self._average = {}
         super().load_weights(weights)
         if self._scaler and "reward_scale" in weights:
             self._scaler.statistics = weights["reward_scale"]
@@ -134,6 +140,8 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
             "targets": self._targets,
             "adam": self._optimizer_state,
         }
+        if self._average:
+            shared["average"] = self._average
         stored = self._experience.state()
         state = State(shared | stored.shared, stored.slots).with_nested("method", self.method.state())
         return state.with_nested("reward_scale", self._scaler.state()) if self._scaler else state
@@ -144,6 +152,7 @@ class OffPolicyLearner(MethodLearner[OffPolicyMethod]):
         self._optimizer_state = self._optimizers.restored(self._optimizer_state, shared["adam"])
         self._normalizer, self.grad_steps = shared["normalizer"], shared["grad_steps"]
         self._has_trained_policy = shared.get("has_trained_actor", False)
+        self._average = on_device(shared.get("average", {})) if self.settings.averaged_share else {}
         if self._scaler:
             self._scaler.restore(state.nested("reward_scale"))
         if "method" in shared:

@@ -51,6 +51,7 @@ class OffPolicySettings(LearnerSettings):
     n_step_needs_termination: bool = False
     observation_min_std: Positive = MIN_STD
     critic_action_scale: Positive = 1.0
+    averaged_share: Share = 0.0
     priority_exponent: Share = 0.0
     priority_correction: Share = 0.4
     memory: Literal["none", "lstm", "gru"] = "none"
