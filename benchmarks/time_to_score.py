@@ -39,12 +39,15 @@ PEERS_STEPS = 1_000_000
 EVAL_EVERY = 20_000
 
 
-def experiment(task: str) -> Experiment:
-    """The preset's run, with its schedule unchanged, up to the task's last step."""
+def start_of_preset(task: str, steps: int) -> list[str]:
+    """The settings of the preset's run, with its schedule unchanged, but stopped after these steps."""
     whole = load_config(["agent=sac", "preset=fast", f"env={task}"], 1)["total_steps"]
-    steps = f"schedule_steps={whole}", f"total_steps={GOALS[task].steps}"
+    return ["preset=fast", f"schedule_steps={whole}", f"total_steps={steps}"]
+
+
+def experiment(task: str) -> Experiment:
     scored = "eval.episodes=20", f"eval.every={EVAL_EVERY}", f"log.every={EVAL_EVERY}"
-    return Experiment("sac", task, ["preset=fast", *steps, *scored])
+    return Experiment("sac", task, [*start_of_preset(task, GOALS[task].steps), *scored])
 
 
 def train(options: argparse.Namespace) -> None:
