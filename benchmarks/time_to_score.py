@@ -28,10 +28,10 @@ class Goal(NamedTuple):
 
 
 GOALS = {
-    "HalfCheetah-v5": Goal(10_000, 600_000),
+    "HalfCheetah-v5": Goal(10_000, 400_000),
     "Hopper-v5": Goal(3000, 300_000),
-    "Walker2d-v5": Goal(4500, 400_000),
-    "Ant-v5": Goal(5000, 500_000),
+    "Walker2d-v5": Goal(4500, 300_000),
+    "Ant-v5": Goal(5000, 400_000),
     "Humanoid-v5": Goal(5000, 300_000),
 }
 CORES = 2
