@@ -7,7 +7,7 @@ The curves are kept in benchmarks/curves, and the command resumes if interrupted
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from statistics import geometric_mean
+from statistics import fmean
 
 import numpy as np
 
@@ -21,7 +21,10 @@ FIRST_SEED = 100  # the preset is chosen on these seeds, and scored on others
 WITHOUT = {
     "nothing": [],
     "atoms": ["agent.atoms=1"],
-    "scaled-rewards": ["agent.scale_rewards=false", "agent.atoms=1"],  # the atoms' range only holds scaled returns
+    "scaled-rewards-and-atoms": [
+        "agent.scale_rewards=false",
+        "agent.atoms=1",
+    ],  # the atoms' range only holds scaled returns
     "projected-weights": ["agent.project_weights=false"],
     "normalized-features": ["agent.network.kind=mlp"],
     "recency": ["agent.recency_steps=null"],
@@ -52,7 +55,7 @@ def main() -> None:
     rows = []
     for part in parts:
         cells = ["; ".join(f"{each:,.0f}" for each in returns(part, task)) for task in TASKS]
-        share = geometric_mean(np.mean(returns(part, task)) / np.mean(returns("nothing", task)) for task in TASKS)
+        share = fmean(np.mean(returns(part, task)) / np.mean(returns("nothing", task)) for task in TASKS)
         rows.append([part, *cells, f"{share:.2f}"])
     report("ablations", ["left out", *TASKS, "over the whole preset's"], rows)
 

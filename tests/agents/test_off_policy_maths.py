@@ -14,6 +14,7 @@ from oarlock.core import seeds
 from oarlock.core.progress import Progress
 from oarlock.extend import Categoricals, Gaussian, OffPolicyBatch, SquashedGaussian, truncated_quantiles
 from oarlock.learners.objectives import total_loss
+from oarlock.learners.off_policy.averaging import averaged
 from oarlock.maths.losses import quantile_huber
 
 OBS = {"vector": np.ones((1, 3), np.float32)}
@@ -200,6 +201,15 @@ def test_n_step_returns_can_wait_for_the_first_termination(memory):
             drawn = each._experience.draw(0, 1, Progress(1000, 1000))
             assert set(drawn.transitions.reward.ravel().tolist()) == rewards
             assert memory == "none" or drawn.history.further.max() == len(rewards) - 1
+
+
+def test_an_average_keeps_the_weights_types_and_the_newest_integers():
+    old, new = ({"weight": jnp.bfloat16(x), "count": jnp.int32(x)} for x in (4, 8))
+    average = averaged(old, new, new_updates=5, all_updates=200, share=0.1)
+    assert {name: (x.item(), x.dtype.name) for name, x in average.items()} == {
+        "weight": (5, "bfloat16"),
+        "count": (8, "int32"),
+    }
 
 
 class TestDDPGsExploration:

@@ -113,7 +113,10 @@ class Agent(AgentDefaults, ABC):
 
     @abstractmethod
     def weights(self) -> Params:
-        """All networks and normalizers by name, as a saved model holds them. The policy can act with these."""
+        """All networks and normalizers by name, as a saved model holds them. The policy can act with these.
+
+        With `agent.averaged_share`, they are the running average, and not the weights that training goes on from.
+        """
 
     @abstractmethod
     def load_weights(self, weights: Params) -> None:

@@ -1,12 +1,10 @@
 """A running average of the weights, which smooths out the noise of the last updates."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-import optax
 
-from oarlock.core.types import Params
-
-_move_towards = jax.jit(optax.incremental_update)
+from oarlock.core.types import Array, Params
 
 
 def averaged(average: Params, weights: Params, new_updates: int, all_updates: int, share: float) -> Params:
@@ -17,3 +15,13 @@ def averaged(average: Params, weights: Params, new_updates: int, all_updates: in
     """
     rate = np.float32(min(1, new_updates / (share * all_updates)))
     return _move_towards(weights, average or weights, rate)
+
+
+@jax.jit
+def _move_towards(weights: Params, average: Params, rate: Array) -> Params:
+    def move(new: Array, old: Array) -> Array:
+        if not jnp.issubdtype(new.dtype, jnp.floating):  # such as a count among a network's statistics
+            return new
+        return (rate * new + (1 - rate) * old).astype(new.dtype)
+
+    return jax.tree.map(move, weights, average)

@@ -66,7 +66,7 @@ class OffPolicySettings(LearnerSettings):
         *LearnerSettings.fixed_on_resume,
         *("buffer_size", "her", "critics", "quantiles", "critic_layer_norm", "scale_rewards"),
         *("priority_exponent", "memory", "memory_size", "stored_state", "demonstrations"),
-        *("observation_min_std", "critic_action_scale"),
+        *("observation_min_std", "critic_action_scale", "n_step_needs_termination"),
     )
 
     def __post_init__(self) -> None:
