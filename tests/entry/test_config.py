@@ -1,4 +1,6 @@
 import re
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -179,3 +181,14 @@ def test_a_typed_tuple_replaces_a_files_list_and_the_reverse():
     Path("conf/env/Mine.yaml").write_text("kwargs: {a: [1], b: {_tuple_: [2]}}")
     kwargs = load_config(["config_dir=conf", "env=Mine", "env.kwargs.a=(3,)", "env.kwargs.b=[4]"], 1)["env"]["kwargs"]
     assert kwargs == {"a": {"_tuple_": [3]}, "b": [4]}
+
+
+def test_threads_that_load_configs_at_once_each_get_their_own():
+    envs, usual = ["CartPole-v1", "Pendulum-v1"] * 8, sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            configs = list(pool.map(lambda env: load_config([f"env={env}", "tuned=none"], 1), envs))
+    finally:
+        sys.setswitchinterval(usual)
+    assert [config["env"]["id"] for config in configs] == envs

@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -41,6 +42,7 @@ PLUGIN_LISTS = ("env.wrappers", "env.train_wrappers", "hooks", "log.sinks")  # w
 _FOR_USERS_CODE = ("env.kwargs", "curriculum.tasks", "curriculum.buckets", *PLUGIN_LISTS)
 _KEYWORDS = ("null", "true", "false", "inf", "nan")
 _ERRORS = (hydra.errors.HydraException, omegaconf.errors.OmegaConfBaseException, yaml.YAMLError, ValueError)
+_HYDRAS_GLOBALS = threading.Lock()  # without it, one thread's config can get another's environment
 
 
 def config_folders(config_dir: str | None) -> list[Path]:
@@ -136,8 +138,9 @@ class Composer:
         self._folders = config_folders(config_dir)
         if not self._folders[0].is_dir():
             raise OarlockError(f"The config directory {config_dir} is not a folder.")
-        hydra.version.setbase("1.3")
-        setup_globals()
+        with _HYDRAS_GLOBALS:
+            hydra.version.setbase("1.3")
+            setup_globals()
         # Hydra's public functions have one global loader, which a user's program may hold, for one folder.
         path = create_config_search_path(f"file://{CONF}")
         if config_dir:
@@ -156,7 +159,7 @@ class Composer:
 
     def __call__(self, overrides: Sequence[Override]) -> dict[str, Any]:
         """The resolved config, with the name of its tuned file as `tuned`."""
-        with self._explaining(overrides):
+        with self._explaining(overrides), _HYDRAS_GLOBALS:
             return self._resolve(overrides)
 
     def agent_files(self, agent: str) -> dict[str, str]:
