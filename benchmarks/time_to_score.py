@@ -10,7 +10,7 @@ report  the table and the plot, from the CSV files that the other two parts leav
 import argparse
 from concurrent.futures import ThreadPoolExecutor
 from statistics import geometric_mean, median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,10 @@ GOALS = {
 CORES = 2
 PEERS_STEPS = 1_000_000
 EVAL_EVERY = 20_000
+HEADER = (
+    *("task", "score", "steps to it", "minutes", "SBX's minutes for 1M steps", "times sooner"),
+    *("minutes as run, on one core and with evaluations", "final step", "greedy return", "training return"),
+)
 
 
 def start_of_preset(task: str, steps: int) -> list[str]:
@@ -71,35 +75,53 @@ def time(options: argparse.Namespace) -> None:
         write(experiment(task).folder / "speeds.csv", ["oarlock", "sbx"], rows)
 
 
-def show(options: argparse.Namespace) -> None:
-    rows: list[list[Cell]] = []
-    gains = []
-    RESULTS.mkdir(exist_ok=True)
-    with panels(RESULTS / "time_to_score.png", len(options.tasks)) as all_axes:
-        for axes, task in zip(all_axes, options.tasks, strict=True):
-            if not (timings := experiment(task).folder / "speeds.csv").exists():
-                raise SystemExit(f"{timings} is missing. The part time must come before report.")
-            runs = [experiment(task).curve(seed) for seed in range(options.seeds)]
-            speeds, steps = read(timings), runs[0]["steps"]
-            greedy, training = (np.mean([run[name] for run in runs], axis=0) for name in ("greedy", "training"))
-            needed, speed = steps_to(GOALS[task].score, steps, greedy), median(speeds["oarlock"])
-            minutes, peers_minutes = needed / speed / 60, PEERS_STEPS / median(speeds["sbx"]) / 60
-            gains.append(peers_minutes / minutes)
-            race = [f"{needed:,.0f}", f"{minutes:.1f}", f"{peers_minutes:.0f}", f"{gains[-1]:.1f}"]
-            final = [round(steps[-1]), round(greedy[-1]), round(training[-1])]
-            rows.append([task, GOALS[task].score, *(cell.replace("inf", "never") for cell in race), *final])
+class Result:
+    """One task's curves, as means over the seeds, and what they come to in minutes."""
 
-            lines = {}
-            for run in runs:
-                (lines["one seed"],) = axes.plot(steps / speed / 60, run["greedy"], "C0", alpha=0.3, linewidth=0.8)
-            (lines["mean"],) = axes.plot(steps / speed / 60, greedy, "C0")
-            lines["about published SAC after 1M steps"] = axes.axhline(GOALS[task].score, color="0.4", linestyle="--")
-            title = f"{task}\nSBX's 1M steps take {peers_minutes:.0f} minutes"
-            axes.set(title=title, xlabel=f"minutes on {CORES} cores", ylabel="greedy return", xlim=0)
+    def __init__(self, task: str, seeds: int) -> None:
+        if not (timings := experiment(task).folder / "speeds.csv").exists():
+            raise SystemExit(f"{timings} is missing. The part time must come before report.")
+        self.task, self.runs = task, [experiment(task).curve(seed) for seed in range(seeds)]
+        self.steps, self.greedy, speeds = self.runs[0]["steps"], self.mean("greedy"), read(timings)
+        self.steps_per_minute = 60 * median(speeds["oarlock"])
+        self.peers_minutes = PEERS_STEPS / (60 * median(speeds["sbx"]))
+        self.needed = steps_to(GOALS[task].score, self.steps, self.greedy)
+        self.minutes = self.needed / self.steps_per_minute
+        self.gain = self.peers_minutes / self.minutes
+
+    def mean(self, column: str) -> np.ndarray:
+        return np.mean([run[column] for run in self.runs], axis=0)
+
+    def row(self) -> list[Cell]:
+        """The cells under `HEADER`."""
+        as_run = np.interp(self.needed, self.steps, self.mean("seconds"), right=np.inf) / 60
+        race = f"{self.needed:,.0f}", f"{self.minutes:.1f}", f"{self.peers_minutes:.0f}", f"{self.gain:.1f}"
+        race_cells = [cell.replace("inf", "never") for cell in (*race, f"{as_run:.1f}")]
+        final = [round(values[-1]) for values in (self.steps, self.greedy, self.mean("training"))]
+        return [self.task, GOALS[self.task].score, *race_cells, *final]
+
+    def draw(self, axes: Any) -> dict[str, Any]:
+        """Plot the returns against the time, and return the lines by name."""
+        minutes, lines = self.steps / self.steps_per_minute, {}
+        for run in self.runs:
+            (lines["one seed"],) = axes.plot(minutes, run["greedy"], "C0", alpha=0.3, linewidth=0.8)
+        (lines["mean"],) = axes.plot(minutes, self.greedy, "C0")
+        lines["about published SAC after 1M steps"] = axes.axhline(GOALS[self.task].score, color="0.4", linestyle="--")
+        title = f"{self.task}\nSBX's 1M steps take {self.peers_minutes:.0f} minutes"
+        axes.set(title=title, xlabel=f"minutes of training on {CORES} cores", ylabel="greedy return", xlim=0)
+        return lines
+
+
+def show(options: argparse.Namespace) -> None:
+    results = [Result(task, options.seeds) for task in options.tasks]
+    RESULTS.mkdir(exist_ok=True)
+    with panels(RESULTS / "time_to_score.png", len(results)) as all_axes:
+        for axes, result in zip(all_axes, results, strict=True):
+            lines = result.draw(axes)
         add_legend(axes.figure, lines, "agent=sac preset=fast")
-    rows.append(["geometric mean", *[""] * 4, f"{geometric_mean(gains) if min(gains) else 0:.1f}", *[""] * 3])
-    header = ["task", "score", "steps to it", "minutes", "SBX's minutes for 1M steps", "times sooner"]
-    report("time_to_score", [*header, "final step", "greedy return", "training return"], rows)
+    gains = [result.gain for result in results]
+    overall: list[Cell] = ["geometric mean", *[""] * 4, f"{geometric_mean(gains) if min(gains) else 0:.1f}", *[""] * 4]
+    report("time_to_score", HEADER, [*(result.row() for result in results), overall])
 
 
 def main() -> None:
