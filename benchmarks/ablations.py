@@ -21,10 +21,8 @@ FIRST_SEED = 100  # the preset is chosen on these seeds, and scored on others
 WITHOUT = {
     "nothing": [],
     "atoms": ["agent.atoms=1"],
-    "scaled-rewards-and-atoms": [
-        "agent.scale_rewards=false",
-        "agent.atoms=1",
-    ],  # the atoms' range only holds scaled returns
+    # The atoms' range only holds scaled returns, so they must go too.
+    "scaled-rewards-and-atoms": ["agent.scale_rewards=false", "agent.atoms=1"],
     "projected-weights": ["agent.project_weights=false"],
     "normalized-features": ["agent.network.kind=mlp"],
     "recency": ["agent.recency_steps=null"],

@@ -137,16 +137,14 @@ class Experience:
 
     def state(self) -> State:
         """The replay and all priorities. Of a dataset, only its size is saved."""
-        state = State({}, [])
-        if self._settings.n_step_needs_termination:
-            state = State({"awaits_termination": self._awaits_termination}, [])
+        state = State({"awaits_termination": True} if self._awaits_termination else {}, [])
         if self.replay is not None:
             state = state.with_nested("replay", self.replay.state())
         return state.with_nested("dataset", self._recordings.state()) if self._recordings else state
 
     def restore(self, state: State) -> None:
         """Go on from a saved `state()`."""
-        self._awaits_termination &= state.shared.get("awaits_termination", True)
+        self._awaits_termination = state.shared.get("awaits_termination", False)
         if self._recordings:
             self._recordings.restore(state.nested("dataset"))
         if self.replay is not None and "replay" in state.shared:
